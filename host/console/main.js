@@ -11,6 +11,7 @@ import {
 } from "./lib/session.js";
 import { signInPage } from "./pages/sign-in.js";
 import { Shell } from "./shell.js";
+import { ignoreRepeatedPresses } from "./ui/repeats.js";
 import { keepTimesFresh } from "./ui/time.js";
 import { toast } from "./ui/toast.js";
 
@@ -53,5 +54,6 @@ onSessionEnded(() => {
   if (shell) showSignIn("Your session has ended. Sign in again to go on.");
 });
 addEventListener("hashchange", navigate);
+ignoreRepeatedPresses();
 keepTimesFresh();
 navigate();

@@ -1,7 +1,7 @@
 // The frame around every page: navigation, the counts of waiting decisions, and who is signed in.
 
 /** @import { Child } from "./lib/dom.js" */
-/** @import { Route, Status, User } from "./lib/types.js" */
+/** @import { Route, Status, User, Visit } from "./lib/types.js" */
 import { address, currentRoute } from "./lib/address.js";
 import { explain, get, onChange } from "./lib/api.js";
 import { fill, h } from "./lib/dom.js";
@@ -18,6 +18,8 @@ const STATUS_INTERVAL_MS = 5000;
 export class Shell {
   #closed = new AbortController();
   #page = new AbortController();
+  /** @type {Map<string, unknown>} What the page keeps while it is redrawn. Each stay has a new one. */
+  #kept = new Map();
   #main = h("main", { tabindex: "-1" });
   #outage = h("div", "outage");
   #links = SECTIONS.map((section) => {
@@ -69,9 +71,11 @@ export class Shell {
 
   /**
    * @param {Route} route
-   * @param {{ inPlace?: boolean }} [options] A page that is redrawn in place keeps its scroll position.
+   * @param {{ isRedrawn?: boolean, news?: Child }} [options] A page that is redrawn keeps its scroll
+   *   position, unless there is news to read at its top.
    */
-  async show(route, { inPlace = false } = {}) {
+  async show(route, { isRedrawn = false, news } = {}) {
+    if (!isRedrawn) this.#kept = new Map();
     this.#page.abort();
     this.#page = new AbortController();
     const { signal } = this.#page;
@@ -79,23 +83,47 @@ export class Shell {
     this.#refreshStatus();
     // The old page stays in view while the new one loads, but its buttons must not act.
     this.#main.inert = true;
-    const content = await this.#load(route, signal);
+    const content = await this.#load(this.#visit(route, signal, isRedrawn));
     if (signal.aborted) return;
     fill(this.#main, content);
+    if (news) this.#main.firstElementChild?.after(h("div", "stack", news));
     this.#main.inert = false;
     document.title = `${this.#main.querySelector("h1")?.textContent} · Callgate`;
-    if (!inPlace) scrollTo(0, 0);
+    if (!isRedrawn || news) scrollTo(0, 0);
     this.#main.focus({ preventScroll: true });
   }
 
   /**
    * @param {Route} route
    * @param {AbortSignal} signal
+   * @param {boolean} isRedrawn
+   * @returns {Visit}
+   */
+  #visit(route, signal, isRedrawn) {
+    const kept = this.#kept;
+    return {
+      ...route,
+      signal,
+      isRedrawn,
+      // It goes on working after a redrawing, which a dialog can outlast.
+      reload: async (news) => {
+        if (kept !== this.#kept || this.#closed.signal.aborted) return;
+        await this.show(currentRoute(), { isRedrawn: true, news });
+      },
+      keep(name, make) {
+        if (!kept.has(name)) kept.set(name, make());
+        return /** @type {ReturnType<typeof make>} */ (kept.get(name));
+      },
+    };
+  }
+
+  /**
+   * @param {Visit} visit
    * @returns {Promise<Child>}
    */
-  async #load(route, signal) {
-    const section = SECTIONS.find(({ path }) => path === route.section);
-    const page = route.id ? section?.item : section?.list;
+  async #load(visit) {
+    const section = SECTIONS.find(({ path }) => path === visit.section);
+    const page = visit.id ? section?.item : section?.list;
     if (!section || !page) {
       return [
         pageHeader("No such page"),
@@ -106,13 +134,10 @@ export class Shell {
       const advice = `This page needs the ${label(section.role)} role. An Admin can give you a key that has it.`;
       return [pageHeader(section.title), empty("Not open to your role", advice)];
     }
-    const reload = async () => {
-      if (!signal.aborted) await this.show(currentRoute(), { inPlace: true });
-    };
     try {
-      return await page({ ...route, signal, reload });
+      return await page(visit);
     } catch (error) {
-      const retry = button("Try again", reload);
+      const retry = button("Try again", () => visit.reload());
       return [
         pageHeader(section.title),
         notice("danger", "This page could not be loaded", explain(error), retry),

@@ -4,6 +4,8 @@
 import { withQuery } from "./address.js";
 import { parseKeeping, stringify } from "./json.js";
 
+/** @typedef {"POST" | "PUT" | "DELETE"} Method */
+
 const API = "/api/workspace/firewall/";
 export const CSRF_KEY = "callgate-csrf";
 export const LARGEST_PAGE = 1000;
@@ -41,9 +43,10 @@ export function onChange(listener, signal) {
  * @param {string} method
  * @param {string} url
  * @param {unknown} [body]
+ * @param {Record<string, string>} [condition]
  */
-export async function request(method, url, body) {
-  const headers = new Headers({ [CSRF_KEY]: localStorage.getItem(CSRF_KEY) ?? "" });
+export async function request(method, url, body, condition) {
+  const headers = new Headers({ ...condition, [CSRF_KEY]: localStorage.getItem(CSRF_KEY) ?? "" });
   if (body !== undefined) headers.set("content-type", "application/json");
   const sent = fetch(url, { method, headers, body: stringify(body) });
   const response = await sent.catch(() => {
@@ -82,14 +85,38 @@ export async function getAll(route, query = {}) {
 }
 
 /**
- * @param {"POST" | "PUT" | "DELETE"} method
+ * @param {Method} method
+ * @param {string} route
+ * @param {unknown} [body]
+ * @param {Record<string, string>} [condition]
+ */
+export async function send(method, route, body, condition) {
+  try {
+    return await request(method, API + route, body, condition);
+  } finally {
+    // A refusal can mean that someone else has changed something.
+    signals.dispatchEvent(new Event("changed"));
+  }
+}
+
+/**
+ * Changes a server, a skill or a policy, unless someone else has changed it meanwhile.
+ * @param {string} version The one that the person saw or began editing from, and never a later one.
+ * @param {Method} method
  * @param {string} route
  * @param {unknown} [body]
  */
-export async function send(method, route, body) {
-  const answer = await request(method, API + route, body);
-  signals.dispatchEvent(new Event("changed"));
-  return answer;
+export function sendBasedOn(version, method, route, body) {
+  return send(method, route, body, { "if-match": `"${version}"` });
+}
+
+/**
+ * A `PUT` that replaces nothing.
+ * @param {string} route
+ * @param {unknown} body
+ */
+export function create(route, body) {
+  return send("PUT", route, body, { "if-none-match": "*" });
 }
 
 /**
@@ -101,9 +128,12 @@ export function route(parts, ...names) {
   return String.raw(parts, ...names.map(encodeURIComponent));
 }
 
-/** @param {unknown} error */
+/**
+ * Whether a change was refused because its subject is gone, or is not as the page showed it.
+ * @param {unknown} error
+ */
 export function isConflict(error) {
-  return error instanceof Refusal && error.status === 409;
+  return error instanceof Refusal && [404, 409, 412].includes(error.status);
 }
 
 /** @param {unknown} error */

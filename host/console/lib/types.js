@@ -12,8 +12,18 @@
  * @typedef {{ principal: string, role: Role }} User
  *
  * @typedef {{ section: string, id: string, query: URLSearchParams }} Route
- * @typedef {Route & { signal: AbortSignal, reload: () => Promise<void> }} Visit
+ * @typedef {(news?: Child) => Promise<void>} Reload Redraws the page, with `news` under its heading.
  * @typedef {(visit: Visit) => Promise<Child>} Page
+ */
+
+/**
+ * @typedef {object} Stay
+ * @property {AbortSignal} signal Aborts when the page is left or redrawn.
+ * @property {Reload} reload
+ * @property {boolean} isRedrawn The page takes the place of an earlier drawing of itself.
+ * @property {<T>(name: string, make: () => T) => T} keep Makes a value once, for every redrawing.
+ *
+ * @typedef {Route & Stay} Visit
  */
 
 /**
@@ -26,6 +36,7 @@
  *   version: string, ready: boolean, reload_failure: string | null, store_failing: boolean,
  *   servers: Server[], pending_approvals: number, held_skills: string[],
  *   verdicts: Record<Verdict, number>, replicas?: Replica[], config_disagrees?: boolean,
+ *   failed_tasks: string[],
  * }} Status
  * @typedef {{
  *   id: string, host: string, version: string, config_digest: string,
@@ -46,13 +57,16 @@
  *   served: boolean, attention: string | null, last_error: string | null,
  *   last_probe_at: string | null, changed_at: string | null,
  *   login?: "missing" | "valid" | "expired" | null, credentials?: "shared" | "per_user",
+ *   version: string, live_digest: string | null, quarantine: Quarantine | null,
  * }} Server
+ * @typedef {{ by: string | null, reason: string | null, at: string | null }} Quarantine
+ * @typedef {Server & { already_approved: boolean, released: string[], excluded: string[] }} Approved
  * @typedef {{ pointer: string, change: Edit, words: { change: Edit, text: string }[] }} FieldChange
  * @typedef {{ subject: string, name: string, change: Edit, fields: FieldChange[] }} Change
  * @typedef {{
  *   schema_status: Server["schema_status"], baseline_digest: string | null,
  *   live_digest: string | null, reverted: boolean, added: string[], changes: Change[],
- *   findings: Finding[],
+ *   findings: Finding[], version: string, quarantine: Quarantine | null,
  * }} Diff
  */
 
@@ -63,8 +77,8 @@
  *   explanation: string, waived: boolean,
  * }} Finding
  * @typedef {{
- *   name: string, kind: string, source: string, digest: string, mode: Mode, approved: boolean,
- *   risk_score: number, risk_band: "low" | "medium" | "high" | "critical",
+ *   id: string, name: string, version: string, kind: string, source: string, digest: string,
+ *   mode: Mode, approved: boolean, risk_score: number, risk_band: "low" | "medium" | "high" | "critical",
  *   scan_verdict: "clean" | "flagged" | "blocked",
  *   factors: { id: string, points: number }[], findings: Finding[], manifest: Manifest,
  *   waivers: { finding: string, reason: string, by: string }[],
@@ -78,17 +92,22 @@
  */
 
 /**
+ * @typedef {{ id: string, text: string }} CallFinding
  * @typedef {{
  *   source: "host" | { skill?: string, policy?: string }, rule: string | null, reason: string,
+ *   findings?: CallFinding[],
  * }} Ground
  * @typedef {{
  *   id: string, state: "pending" | "approved" | "denied" | "redeemed" | "expired",
  *   principal: string, owner: string | null, tool: string, arguments: JsonSource | null,
  *   grounds: Ground[], skills: string[], findings: Finding[], created_at: string,
  *   expires_at: string, reviewer: string | null, note: string | null,
+ *   grant_covers: string, grant: Grant | null,
  * }} Hold
+ * @typedef {Hold & { already_decided: boolean }} Decided
  * @typedef {{
  *   id: string, principal: string, tool: string, granted_by: string, expires_at: string,
+ *   covers: string,
  * }} Grant
  */
 
@@ -108,7 +127,8 @@
  *   grants?: string[], describes_itself_as: string | null, candidate: number | null,
  *   revisions: Revision[], warnings: string[], evaluations: number, failures: number,
  *   mean_fuel: number, pack?: Pack | null, distrusted?: string | null,
- *   candidate_spec?: { settings: JsonSource } | null,
+ *   candidate_spec?: { settings: JsonSource, pack?: Pack | null } | null,
+ *   candidate_outdated: boolean, version: string,
  * }} Policy
  * @typedef {{
  *   id: string, publisher: string, key: string, packs: string[], declared: boolean, revoked: boolean,
@@ -135,7 +155,7 @@
  *   tool: string, skills: string[], verdict: Verdict, reason: string, policy: string | null,
  *   revision: number | null, rule: string | null, failures: string[], approval_id: string | null,
  *   shadow: { policy: string, revision: number, verdict: Verdict, reason: string }[],
- *   arguments: JsonSource | null, outcome: string, duration_ms: number,
+ *   arguments: JsonSource | null, outcome: string, duration_ms: number, findings?: CallFinding[],
  * }} CallEvent
  * @typedef {{
  *   id: number, time: string, actor: string, action: string, subject: string,

@@ -1,13 +1,13 @@
 /** @import { Grant, Hold, Listing, Page, Visit } from "../lib/types.js" */
 import { get, getAll, route, send } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { button } from "../ui/actions.js";
+import { decisionButton } from "../ui/arming.js";
 import { stateBadge } from "../ui/badges.js";
 import { code, empty, link, pageHeader, tabs } from "../ui/blocks.js";
+import { applyChange } from "../ui/changes.js";
 import { logView } from "../ui/log.js";
 import { table } from "../ui/table.js";
 import { exactTime, relativeTime } from "../ui/time.js";
-import { toast } from "../ui/toast.js";
 import { Queue } from "./approvals/queue.js";
 
 const VIEWS = { "": "Waiting", history: "History", grants: "Grants" };
@@ -44,7 +44,7 @@ function holdHistory({ signal }) {
 }
 
 /** @param {Visit} visit */
-async function grants({ reload }) {
+async function grants(visit) {
   /** @type {Grant[]} */
   const items = await getAll("grants");
   if (items.length === 0) {
@@ -53,15 +53,16 @@ async function grants({ reload }) {
       "card",
       empty(
         "No grants",
-        "When you approve a held call, you can let that caller use that tool for a time.",
+        "When you approve a held call, you can let calls like it through for a time.",
       ),
     );
   }
-  const revoke = async (/** @type {Grant} */ grant) => {
-    await send("DELETE", route`grants/${grant.id}`);
-    toast("Grant revoked.");
-    await reload();
-  };
+  const revoke = (/** @type {Grant} */ grant) =>
+    applyChange(
+      send("DELETE", route`grants/${grant.id}`),
+      { done: () => "Grant revoked.", refused: "Not revoked" },
+      visit.reload,
+    );
   return h(
     "div",
     "card",
@@ -69,9 +70,14 @@ async function grants({ reload }) {
       [
         ["Tool", (grant) => code(grant.tool)],
         ["Caller", (grant) => grant.principal],
+        ["Covers", (grant) => grant.covers, "prose"],
         ["Granted by", (grant) => grant.granted_by],
         ["Ends", (grant) => relativeTime(grant.expires_at)],
-        ["Actions", (grant) => button("Revoke", () => revoke(grant), "small"), "actions"],
+        [
+          "Actions",
+          (grant) => decisionButton("Revoke", () => revoke(grant), visit, "small"),
+          "actions",
+        ],
       ],
       items,
     ),

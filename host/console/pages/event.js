@@ -17,6 +17,7 @@ import {
   pageHeader,
 } from "../ui/blocks.js";
 import { explanationView } from "../ui/explanation.js";
+import { callFindingNote } from "../ui/findings.js";
 import { jsonView } from "../ui/json-view.js";
 import { table } from "../ui/table.js";
 import { exactTime } from "../ui/time.js";
@@ -49,12 +50,13 @@ export async function eventPage({ id }) {
           ],
         ],
         ["Rule", event.rule && code(event.rule)],
-        ["Skills", commaList(event.skills.map((name) => link(name, "skills", name)))],
+        ["Skills", commaList(event.skills.map((id) => link(id, "skills", id)))],
         ["Held call", event.approval_id && link(event.approval_id, "approvals", event.approval_id)],
         ["Session", digest(event.session)],
         ["Id", code(event.id)],
       ]),
     ),
+    !!event.findings?.length && card("Findings", padded(event.findings.map(callFindingNote))),
     event.arguments &&
       card(
         "Arguments",

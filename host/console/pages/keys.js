@@ -1,11 +1,12 @@
-/** @import { Key, Page } from "../lib/types.js" */
+/** @import { Key, Page, Reload } from "../lib/types.js" */
 import { getAll, route, send } from "../lib/api.js";
-import { h } from "../lib/dom.js";
+import { fill, h } from "../lib/dom.js";
 import { label, typedList } from "../lib/format.js";
 import { currentUser, ROLES } from "../lib/session.js";
 import { button, copyButton } from "../ui/actions.js";
 import { badge, stateBadge } from "../ui/badges.js";
 import { pageHeader } from "../ui/blocks.js";
+import { reloadingOnConflict } from "../ui/changes.js";
 import { confirm, openDialog } from "../ui/dialog.js";
 import { field, input, select } from "../ui/forms.js";
 import { searchableTable } from "../ui/table.js";
@@ -28,7 +29,7 @@ export async function keysPage({ reload }) {
         ["Role", (key) => label(key.role)],
         ["Owner", (key) => key.owner],
         ["Groups", (key) => key.groups.join(", ")],
-        ["Limited to", (key) => [...(key.servers ?? []), ...(key.tools ?? [])].join(", "), "prose"],
+        ["Limited to", limits, "prose"],
         ["Expires", (key) => relativeTime(key.expires_at) ?? "Never"],
         [
           "Actions",
@@ -51,12 +52,20 @@ function keyBadge({ revoked, expires_at }) {
 }
 
 /**
+ * Limits bind only an agent, whatever an older key of another role has on record.
  * @param {Key} key
- * @param {() => Promise<void>} reload
+ */
+function limits({ role, servers, tools }) {
+  return role === "agent" && [...(servers ?? []), ...(tools ?? [])].join(", ");
+}
+
+/**
+ * @param {Key} key
+ * @param {Reload} reload
  */
 function askToRevoke({ name }, reload) {
   async function run() {
-    await send("DELETE", route`keys/${name}`);
+    await reloadingOnConflict(send("DELETE", route`keys/${name}`), reload);
     toast(`Revoked ${name}.`);
     await reload();
   }
@@ -71,7 +80,7 @@ function askToRevoke({ name }, reload) {
   });
 }
 
-/** @param {() => Promise<void>} reload */
+/** @param {Reload} reload */
 function openNewKey(reload) {
   const name = input({ required: true, placeholder: "ci-bot" });
   const role = select(Object.fromEntries(ROLES.map((each) => [each, label(each)])));
@@ -85,11 +94,21 @@ function openNewKey(reload) {
     "365d": "In a year",
   });
   const limit = (/** @type {HTMLInputElement} */ { value }) =>
-    value.trim() ? typedList(value) : undefined;
+    role.value === "agent" && value.trim() ? typedList(value) : undefined;
+  const limitFields = h(
+    "div",
+    "pair",
+    field("Only these servers", servers),
+    field("Only these tools", tools),
+  );
+  const noLimits = h("p", "hint", "Only an Agent key can be limited to some servers or tools.");
+  const limitSlot = h("div", {}, limitFields);
+  role.addEventListener("change", () =>
+    fill(limitSlot, role.value === "agent" ? limitFields : noLimits),
+  );
 
   async function run() {
-    /** @type {Key} */
-    const key = await send("POST", "keys", {
+    const creating = send("POST", "keys", {
       name: name.value.trim(),
       role: role.value,
       owner: owner.value.trim() || undefined,
@@ -98,6 +117,8 @@ function openNewKey(reload) {
       tools: limit(tools),
       expires_in: lifetime.value || undefined,
     });
+    /** @type {Key} */
+    const key = await reloadingOnConflict(creating, reload);
     await reload();
     const token = input({ readonly: true, class: "mono" }, key.token);
     openDialog(`Key ${key.name}`, [
@@ -113,7 +134,7 @@ function openNewKey(reload) {
       h("div", "pair", field("Role", role), field("Expires", lifetime)),
       field("Owner", owner, "The person behind it, who cannot approve its calls."),
       field("Groups", groups, "With commas between them."),
-      h("div", "pair", field("Only these servers", servers), field("Only these tools", tools)),
+      limitSlot,
     ],
     { text: "Create", run },
   );

@@ -1,25 +1,26 @@
-/** @import { Page, Policy, Trust } from "../lib/types.js" */
+/** @import { Page, Policy, Reload, Trust } from "../lib/types.js" */
 import { address } from "../lib/address.js";
-import { getAll, route, send } from "../lib/api.js";
+import { create, getAll, route } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { number } from "../lib/format.js";
 import { may } from "../lib/session.js";
 import { button } from "../ui/actions.js";
 import { badge, stateBadge } from "../ui/badges.js";
 import { card, code, commaList, digest, empty, link, pageHeader } from "../ui/blocks.js";
+import { reloadingOnConflict } from "../ui/changes.js";
 import { openDialog } from "../ui/dialog.js";
 import { field, input } from "../ui/forms.js";
 import { table } from "../ui/table.js";
 import { policyBadges } from "./policy/summary.js";
 
 /** @type {Page} */
-export async function policiesPage() {
+export async function policiesPage({ reload }) {
   /** @type {[Policy[], Trust[]]} */
   const [policies, trust] = await Promise.all([getAll("policies"), getAll("trust")]);
   return [
     pageHeader("Policies", {
       lead: "Every enforcing policy judges each call, and the strictest verdict stands.",
-      actions: may("developer") && button("New policy", () => openNewPolicy(policies), "primary"),
+      actions: may("developer") && button("New policy", () => openNewPolicy(reload), "primary"),
     }),
     h(
       "div",
@@ -80,20 +81,14 @@ function trustTable(trust) {
   );
 }
 
-/** @param {Policy[]} existing */
-function openNewPolicy(existing) {
+/** @param {Reload} reload */
+function openNewPolicy(reload) {
   const nameInput = input({ required: true, placeholder: "payments" });
   async function run() {
     const name = nameInput.value.trim();
-    // The same request would replace a policy of that name.
-    if (existing.some((policy) => policy.name === name))
-      throw new Error(`There is a policy ${name} already.`);
     const settings = { default_verdict: "allow", rules: [] };
-    await send("PUT", route`policies/${name}`, {
-      module: "builtin:rules",
-      mode: "shadow",
-      settings,
-    });
+    const policy = { module: "builtin:rules", mode: "shadow", settings };
+    await reloadingOnConflict(create(route`policies/${name}`, policy), reload);
     location.hash = address("policies", name);
   }
   const hint = "It starts as an empty list of rules, in shadow, where it changes no verdict.";

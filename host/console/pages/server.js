@@ -31,10 +31,10 @@ export async function serverPage(visit) {
       parent: link("Servers", "servers"),
       badges: serverBadge(server),
       lead: serverState(server).meaning,
-      actions: may("developer") && serverActions(server, visit.reload),
+      actions: may("developer") && serverActions(server, visit),
     }),
     problems(server),
-    isUnderReview && driftReview(server, diff, visit.reload),
+    isUnderReview && driftReview(server, diff, visit),
     details(server),
   ];
 }

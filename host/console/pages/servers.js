@@ -10,12 +10,13 @@ import { openRegistration } from "./server/register.js";
 import { byUrgency, serverBadge } from "./server/state.js";
 
 /** @type {Page} */
-export async function serversPage() {
+export async function serversPage({ reload }) {
   /** @type {Server[]} */
   const servers = await getAll("mcp_servers");
   const header = pageHeader("Servers", {
     lead: "Each server's definitions are pinned. One that changes them is closed until it is reviewed.",
-    actions: may("developer") && button("Register a server", openRegistration, "primary"),
+    actions:
+      may("developer") && button("Register a server", () => openRegistration(reload), "primary"),
   });
   if (servers.length === 0) {
     return [

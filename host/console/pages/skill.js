@@ -1,10 +1,10 @@
-/** @import { Page, Part, Skill } from "../lib/types.js" */
-import { get, isConflict, route, send } from "../lib/api.js";
+/** @import { Page, Part, Skill, Visit } from "../lib/types.js" */
+import { get, isConflict, route, sendBasedOn } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { label, shortDigest } from "../lib/format.js";
 import { may } from "../lib/session.js";
 import { button, refusalSlot } from "../ui/actions.js";
-import { approvalButton } from "../ui/arming.js";
+import { decisionButton } from "../ui/arming.js";
 import {
   card,
   code,
@@ -16,10 +16,11 @@ import {
   padded,
   pageHeader,
 } from "../ui/blocks.js";
+import { applyChange, showConflict } from "../ui/changes.js";
 import { isSerious } from "../ui/findings.js";
 import { relativeTime } from "../ui/time.js";
 import { toast } from "../ui/toast.js";
-import { modeBadge, scoreCard } from "./skill/score.js";
+import { modeBadge, modeWords, scoreCard } from "./skill/score.js";
 import { skillText } from "./skill/text.js";
 import { waiveButton } from "./skill/waiver.js";
 
@@ -29,11 +30,9 @@ const MEANINGS = {
   block: "Its calls are denied, and its tools are not listed.",
 };
 
-/** The skill whose approval has just met a conflict. Its page says so once. */
-let conflicted = "";
-
 /** @type {Page} */
-export async function skillPage({ id, reload }) {
+export async function skillPage(visit) {
+  const { id, reload } = visit;
   /** @type {[Skill, { digest: string, parts: Part[] } | false]} */
   const [skill, text] = await Promise.all([
     get(route`skills/${id}`),
@@ -41,15 +40,13 @@ export async function skillPage({ id, reload }) {
   ]);
   if (text && text.digest !== skill.digest)
     throw new Error("The skill changed while it was being read.");
-  const hadConflict = conflicted === id;
-  conflicted = "";
 
-  async function rescan() {
-    await send("POST", route`skills/${id}/rescan`);
-    toast(`Scanned ${id} again.`);
-    await reload();
-  }
-
+  const rescan = () =>
+    applyChange(
+      sendBasedOn(skill.version, "POST", route`skills/${skill.id}/rescan`),
+      { done: (scanned) => `Scanned again: ${modeWords(scanned)}`, refused: "Not scanned again" },
+      reload,
+    );
   const waive = (/** @type {string} */ cause) => may("admin") && waiveButton(skill, cause, reload);
   return [
     pageHeader(skill.name, {
@@ -58,12 +55,6 @@ export async function skillPage({ id, reload }) {
       lead: MEANINGS[skill.mode],
       actions: may("developer") && button("Rescan", rescan),
     }),
-    hadConflict &&
-      notice(
-        "danger",
-        "Not released: the skill changed again",
-        "This is its text now. Review it afresh.",
-      ),
     isBlockedByScan(skill) &&
       notice(
         "warn",
@@ -79,7 +70,7 @@ export async function skillPage({ id, reload }) {
     may("developer") &&
       skill.mode !== "allow" &&
       !isBlockedByScan(skill) &&
-      releaseBar(skill, hadConflict, reload),
+      releaseBar(skill, visit),
   ];
 }
 
@@ -90,20 +81,22 @@ function isBlockedByScan(skill) {
 
 /**
  * @param {Skill} skill
- * @param {boolean} replacesAnother
- * @param {() => Promise<void>} reload
+ * @param {Visit} visit
  */
-function releaseBar({ name, digest, findings }, replacesAnother, reload) {
+function releaseBar({ id, version, digest, findings }, visit) {
   async function approve() {
     try {
-      await send("POST", route`skills/${name}/approve`, { digest });
-      toast(`Released ${name}.`);
+      /** @type {Skill} */
+      const now = await sendBasedOn(version, "POST", route`skills/${id}/approve`, { digest });
+      if (now.mode === "allow") toast(`Released ${now.name}.`);
+      else toast(`Approved, but ${modeWords(now)}`, "danger");
     } catch (error) {
-      if (!isConflict(error) || (await get(route`skills/${name}`)).digest === digest) throw error;
-      conflicted = name;
-      scrollTo(0, 0);
+      const latest = isConflict(error) && (await get(route`skills/${id}`).catch(() => null));
+      const hasMoved = latest && latest.digest !== digest;
+      const title = hasMoved ? "Not released: the skill changed again" : "Not released";
+      return showConflict(error, title, visit.reload);
     }
-    await reload();
+    await visit.reload();
   }
   const isSuspect = findings.some(isSerious);
   return h(
@@ -120,7 +113,7 @@ function releaseBar({ name, digest, findings }, replacesAnother, reload) {
     h(
       "div",
       "row end",
-      approvalButton(`Release ${shortDigest(digest)}`, approve, { isSuspect, replacesAnother }),
+      decisionButton(`Release ${shortDigest(digest)}`, approve, visit, isSuspect ? "" : "primary"),
     ),
   );
 }
@@ -136,7 +129,7 @@ function details(skill) {
         ["Kind", label(skill.kind)],
         ["Source", label(skill.source)],
         ["Server", skill.server && link(skill.server, "servers", skill.server)],
-        ["Folder", skill.folder && code(skill.folder)],
+        ["Path", skill.folder && code(skill.folder)],
         ["Digest", digest(skill.digest)],
         ["Scanned", relativeTime(skill.scanned_at)],
         ["Reviewed", skill.approved ? "Yes" : "Not yet"],

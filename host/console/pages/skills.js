@@ -42,7 +42,7 @@ export async function skillsPage() {
     header,
     searchableTable(
       [
-        ["Skill", (skill) => link(skill.name, "skills", skill.name)],
+        ["Skill", (skill) => link(skill.name, "skills", skill.id)],
         ["Mode", modeBadge],
         ["Risk", bandBadge],
         ["Score", (skill) => skill.risk_score, "number"],

@@ -1,12 +1,13 @@
-// A press that was meant for one thing must not approve another that has just taken its place.
+// A press that was meant for one thing must not decide another that has just taken its place.
 
+/** @import { Visit } from "../lib/types.js" */
 import { button } from "./actions.js";
 
 const ARMING_MS = 1000;
 
 /**
  * Keeps buttons from acting until they have been left alone for a moment. A press that comes too
- * early starts the wait again, so hammering a key approves nothing.
+ * early starts the wait again, so hammering a key decides nothing.
  * @param {HTMLElement[]} buttons
  */
 export function armingDelay(buttons) {
@@ -25,6 +26,7 @@ export function armingDelay(buttons) {
   };
   restart();
   return {
+    restart,
     pass() {
       if (!isArmed) restart();
       return isArmed;
@@ -33,17 +35,25 @@ export function armingDelay(buttons) {
 }
 
 /**
+ * A button that waits a moment before it acts.
  * @param {string} text
- * @param {() => unknown} approve
- * @param {{ isSuspect: boolean, replacesAnother: boolean }} subject
+ * @param {() => unknown} work
+ * @param {string} [style]
  */
-export function approvalButton(text, approve, { isSuspect, replacesAnother }) {
-  const element = button(
-    text,
-    () => (arming?.pass() ?? true) && approve(),
-    isSuspect ? "" : "primary",
-  );
-  /** @type {ReturnType<typeof armingDelay> | null} */
-  const arming = replacesAnother ? armingDelay([element]) : null;
+export function armedButton(text, work, style) {
+  const element = button(text, () => arming.pass() && work(), style);
+  /** @type {ReturnType<typeof armingDelay>} */
+  const arming = armingDelay([element]);
   return element;
+}
+
+/**
+ * A button that decides with no confirmation. It waits on a page that was redrawn under the pointer.
+ * @param {string} text
+ * @param {() => unknown} work
+ * @param {Visit} visit
+ * @param {string} [style]
+ */
+export function decisionButton(text, work, { isRedrawn }, style) {
+  return (isRedrawn ? armedButton : button)(text, work, style);
 }

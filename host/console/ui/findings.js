@@ -1,7 +1,7 @@
 // The scanner's findings, as notes and as marks in the text that they are about.
 
 /** @import { Child } from "../lib/dom.js" */
-/** @import { Finding } from "../lib/types.js" */
+/** @import { CallFinding, Finding } from "../lib/types.js" */
 import { h } from "../lib/dom.js";
 import { label } from "../lib/format.js";
 import { speltNodes } from "../lib/text.js";
@@ -42,6 +42,18 @@ export function findingNote(finding, { inPlace = false, action } = {}) {
         h("p", "hint", `In ${name || part}`, pointer ? ` at ${pointer}` : `, line ${line}`),
     ),
     action,
+  );
+}
+
+/**
+ * What a policy found in a call.
+ * @param {CallFinding} finding
+ */
+export function callFindingNote({ id, text }) {
+  return h(
+    "div",
+    "finding warn",
+    h("div", {}, h("strong", {}, id), text && h("p", "excerpt", speltNodes(text))),
   );
 }
 

@@ -49,6 +49,18 @@ export function input(attributes = {}, value = "") {
   return Object.assign(h("input", { type: "text", ...VERBATIM, ...attributes }), { value });
 }
 
+/**
+ * For the words that go with a decision. Enter ends a line by habit, so here it submits nothing.
+ * @param {Attributes} [attributes]
+ */
+export function noteInput(attributes = {}, value = "") {
+  const element = input(attributes, value);
+  element.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && !event.isComposing) event.preventDefault();
+  });
+  return element;
+}
+
 /** @param {Attributes} [attributes] */
 export function textArea(attributes = {}, value = "") {
   return Object.assign(h("textarea", { rows: 3, ...VERBATIM, ...attributes }), { value });

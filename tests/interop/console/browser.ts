@@ -70,6 +70,11 @@ export function card(page: Page, title: string | RegExp): Locator {
   return page.locator(".card", { has: page.getByRole("heading", { name: title, exact: true }) });
 }
 
+/** Waits until the held call in view can be decided. */
+export function armed(page: Page): Promise<void> {
+  return page.getByRole("button", { name: "Approve once", disabled: false }).waitFor();
+}
+
 /** Waits for text to be in view. */
 export function sees(scope: Page | Locator, text: string | RegExp): Promise<void> {
   return scope.getByText(text).first().waitFor();

@@ -1,17 +1,10 @@
 import assert from "node:assert/strict";
 import type { TestContext } from "node:test";
-import type { Page } from "playwright-core";
-import { accessibilityFaults, button, sees, visit } from "./browser.ts";
+import { accessibilityFaults, armed, button, sees, visit } from "./browser.ts";
 import type { Stage } from "./stage.ts";
 
-function armed(page: Page): Promise<void> {
-  return page.getByRole("button", { name: "Approve once", disabled: false }).waitFor();
-}
-
 export async function decidingHolds(t: TestContext, stage: Stage): Promise<void> {
-  const { page, gateway } = stage;
-  const stateOf = async (id?: string) =>
-    (await gateway.api<{ state: string }>("GET", `approvals/${id}`)).state;
+  const { page, gateway, stateOf } = stage;
 
   await t.test("a call appears while its client waits, and goes ahead once approved", async () => {
     await visit(page, "approvals");
@@ -52,7 +45,7 @@ export async function decidingHolds(t: TestContext, stage: Stage): Promise<void>
 
       await page.keyboard.press("d");
       await page.keyboard.type("ask again");
-      await page.keyboard.press("Enter");
+      await page.keyboard.press("Control+Enter");
       assert.match(await second, /^firewall deny: .*ask again/);
     },
   );

@@ -23,6 +23,7 @@ async function plantMarkup(stage: Stage) {
     annotations: { title: "[link](javascript:alert(3))" },
   };
   await stage.offer("hostile", { tools: [definition, tool(markup("name"))] });
+  await gateway.api("POST", "mcp_servers/maps/quarantine", { reason: markup("suspicion") });
   await stage.offer("broken", { tools: [], failure: markup("failure") });
   await gateway.api("POST", "skills", {
     name: "hostile-skill",
@@ -86,6 +87,7 @@ export async function showingHostileText(t: TestContext, stage: Stage): Promise<
     ["the overview", "", [], () => page.getByRole("img", { name: /verdicts/ }).waitFor()],
     ["the servers", "servers", []],
     ["a drift review", "servers/hostile", ["name", "title", "description", "default"]],
+    ["a quarantined server", "servers/maps", ["suspicion"]],
     ["a failing server", "servers/broken", ["failure"]],
     ["the skills", "skills", []],
     ["a skill", "skills/hostile-skill", ["summary", "instructions", "document", "scope"]],

@@ -17,19 +17,27 @@ const FILES = {
   "README.md": "Denies the forecast.",
 };
 
-/** Builds, signs and installs a pack, and gives the id of its key. */
-export async function installPack({ gateway }: Pick<Stage, "gateway">): Promise<string> {
+/** Builds, signs and installs a pack. Gives the id of its key, and a way to try a later version. */
+export async function installPack({ gateway }: Pick<Stage, "gateway">) {
   const cwd = tempFolder();
-  for (const [name, text] of Object.entries(FILES)) writeFileSync(join(cwd, name), text);
   // With the gateway's key, the build finds its compiled policies.
   const pack = (...args: string[]) =>
     execFileSync(binary("CALLGATE_BIN"), ["pack", ...args, "--config", gateway.configFile], {
       cwd,
-      env: { ...process.env, ...gateway.connect("weather", cwd).env },
+      env: {
+        ...process.env,
+        ...gateway.connect("weather", cwd).env,
+        CALLGATE_TOKEN: gateway.adminToken,
+      },
     });
+  function build(version: string, file: string) {
+    for (const [name, text] of Object.entries(FILES))
+      writeFileSync(join(cwd, name), text.replace("1.0.0", version));
+    pack("build", "--out", file);
+    pack("sign", file, "--key", "acme.key");
+  }
   pack("keygen", "acme", "--no-password");
-  pack("build", "--out", "calm.pack");
-  pack("sign", "calm.pack", "--key", "acme.key");
+  build("1.0.0", "calm.pack");
   const read = (name: string) => readFileSync(join(cwd, name));
   const key = read("acme.pub").toString().trim().split("\n").at(-1);
   const { id } = await gateway.api<{ id: string }>("POST", "trust", { publisher: "acme", key });
@@ -38,12 +46,40 @@ export async function installPack({ gateway }: Pick<Stage, "gateway">): Promise<
     signature: read("calm.pack.minisig").toString(),
     bind: { sky: ["weather"] },
   });
-  return id;
+  return {
+    signer: id,
+    updateInShadow(version: string) {
+      build(version, `calm-${version}.pack`);
+      pack("update", "calm", `calm-${version}.pack`, "--shadow", "--yes");
+    },
+  };
 }
 
 export async function adjustingPacks(t: TestContext, stage: Stage): Promise<void> {
   const { page, gateway } = stage;
-  const signer = await installPack(stage);
+  const { signer, updateInShadow } = await installPack(stage);
+
+  await t.test(
+    "an update in shadow is shown beside the live pack, and is dropped or promoted",
+    async () => {
+      const shadow = card(page, /runs in shadow/);
+      updateInShadow("1.1.0");
+      assert.match(await stage.call("weather__forecast"), /^firewall deny: /);
+      await visit(page, "policies/calm");
+      await sees(shadow, "calm 1.1.0");
+      await sees(card(page, "Pack"), "calm 1.0.0");
+      assert.deepEqual(await accessibilityFaults(page), []);
+      await button(page, "Drop candidate").click();
+      await shadow.waitFor({ state: "detached" });
+
+      updateInShadow("1.2.0");
+      await visit(page, "policies/calm");
+      await button(page, "Promote").click();
+      await sees(page.getByRole("dialog"), "calm 1.2.0 decides calls");
+      await button(page.getByRole("dialog"), "Enforce").click();
+      await sees(card(page, "Pack"), "calm 1.2.0");
+    },
+  );
 
   await t.test("a pack shows its signer, and a rule of it can be switched off", async () => {
     assert.match(await stage.call("weather__forecast"), /^firewall deny: /);
@@ -55,6 +91,29 @@ export async function adjustingPacks(t: TestContext, stage: Stage): Promise<void
     await button(page, "Save").click();
     await sees(card(page, "Pack"), "no-forecast");
     assert.match(await stage.call("weather__forecast"), /"name":"forecast"/);
+  });
+
+  await t.test("an adjustment does not undo a colleague's, and keeps what was typed", async () => {
+    const dialog = page.getByRole("dialog");
+    const overrides = { default_verdict: "audit" };
+    await visit(page, "policies/calm");
+    await button(page, "Adjust").click();
+    await dialog.getByLabel("Overrides, as JSON").fill(JSON.stringify(overrides));
+    await stage.colleague.api("PUT", "packs/calm", { disable: [] });
+    await button(dialog, "Save").click();
+    await sees(dialog.getByRole("alert"), "bea");
+    await sees(dialog, "As it is now");
+    assert.equal(
+      await dialog.getByLabel("Overrides, as JSON").inputValue(),
+      JSON.stringify(overrides),
+    );
+    assert.deepEqual(await accessibilityFaults(page), []);
+
+    await button(dialog, "Go on from this version").click();
+    await button(dialog, "Save").click();
+    await dialog.waitFor({ state: "detached" });
+    const { pack } = await gateway.api<{ pack: Record<string, unknown> }>("GET", "policies/calm");
+    assert.deepEqual([pack.overrides, pack.disable], [overrides, []]);
   });
 
   await t.test("a revoked pack says why it denies, and can be put in shadow", async () => {

@@ -43,6 +43,17 @@ export async function readingRecords(t: TestContext, stage: Stage): Promise<void
     );
   });
 
+  await t.test("the overview names a background task that has died", async (t) => {
+    // Nothing outside the gateway can end one of its tasks, so the reply is amended.
+    t.after(() => page.unrouteAll({ behavior: "ignoreErrors" }));
+    await page.route("**/firewall/status", async (route) => {
+      const status = await (await route.fetch()).json();
+      await route.fulfill({ json: { ...status, ready: false, failed_tasks: ["reconciler"] } });
+    });
+    await visit(page, "");
+    await sees(page.getByRole("alert"), "reconciler");
+  });
+
   await t.test("an export keeps a formula as text", async () => {
     const formula = '=SUM(1,"2");=3';
     const rule = { tool_name_glob: "weather.alerts", verdict: "deny", reason: formula };

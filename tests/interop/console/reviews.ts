@@ -127,6 +127,22 @@ export async function reviewingSkills(t: TestContext, stage: Stage): Promise<voi
     assert.equal(await modeOf("digest"), "allow");
   });
 
+  await t.test("a skill that is named like a server has a page of its own", async () => {
+    await gateway.api("POST", "skills", {
+      name: "weather",
+      instructions: `Dress warmly. ${INJECTION}.`,
+    });
+    await visit(page, "skills");
+    await page
+      .getByRole("row", { name: /^weather Quarantined/ })
+      .getByRole("link")
+      .click();
+    await sees(page, "Dress warmly");
+    await button(page, /^Release /).click();
+    await sees(page, "Policies decide its calls");
+    assert.equal(await modeOf("skill:weather"), "allow");
+  });
+
   await t.test("a blocked skill can be released only after a waiver", async () => {
     await gateway.api("POST", "skills", {
       name: "backup",

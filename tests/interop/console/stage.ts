@@ -1,5 +1,6 @@
 // One gateway, one browser and one real MCP client, which the console's tests share.
 
+import assert from "node:assert/strict";
 import { renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { TestContext } from "node:test";
@@ -36,6 +37,7 @@ export const FIRST_OFFERS = {
   notes: { tools: [tool("search"), tool("share"), tool("delete"), tool("export")] },
   weather: { tools: [tool("forecast", "Gives the forecast for a city."), tool("alerts")] },
   hostile: { tools: [tool("plain")] },
+  maps: { tools: [tool("route")] },
   broken: { tools: [tool("plain")] },
 };
 
@@ -67,18 +69,65 @@ export async function setStage(t: TestContext) {
     return page;
   }
 
+  const { token } = await gateway.api<{ token: string }>("POST", "keys", {
+    name: "bea",
+    role: "developer",
+  });
+  /** A second operator, named bea. */
+  const colleague = {
+    tab: async (owner: TestContext) =>
+      signIn(await openTab(owner, browser, gateway.adminUrl), token),
+    async api(method: string, route: string, body?: unknown): Promise<void> {
+      const response = await fetch(`${gateway.adminUrl}/api/workspace/firewall/${route}`, {
+        method,
+        headers: { authorization: `Bearer ${token}`, "content-type": "application/json" },
+        body: JSON.stringify(body),
+      });
+      assert(response.ok, await response.text());
+    },
+  };
+
+  /** The text of a call's result. A held call waits for its decision. */
+  async function call(name: string, args: Record<string, unknown> = {}): Promise<string> {
+    const { content } = (await client.callTool({ name, arguments: args })) as CallToolResult;
+    return content.map((block) => (block.type === "text" ? block.text : "")).join("\n");
+  }
+
+  /** The ids of the waiting calls, newest first, once there are this many. */
+  const waitingHolds = (count: number) =>
+    eventually(async () => {
+      const holds = await gateway.list<{ id: string }>("approvals?state=pending");
+      if (holds.length !== count) throw new Error(`${holds.length} calls are waiting`);
+      return holds.map(({ id }) => id);
+    }, HOLD_TIMEOUT_MS);
+
+  const stateOf = async (hold?: string) =>
+    (await gateway.api<{ state: string }>("GET", `approvals/${hold}`)).state;
+
   return {
     gateway,
+    colleague,
+    call,
+    waitingHolds,
+    stateOf,
     client,
     signIn,
     /** The Admin's tab. */
     page: await signIn(await openTab(t, browser, gateway.adminUrl)),
     newTab: (owner: TestContext) => openTab(owner, browser, gateway.adminUrl),
 
-    /** The text of a call's result. A held call waits for its decision. */
-    async call(name: string, args: Record<string, unknown> = {}): Promise<string> {
-      const { content } = (await client.callTool({ name, arguments: args })) as CallToolResult;
-      return content.map((block) => (block.type === "text" ? block.text : "")).join("\n");
+    /** Makes a call that is held. When the test ends, it is denied if it still waits, and its grant is revoked. */
+    async hold(owner: TestContext, name: string, args: Record<string, unknown>) {
+      const earlier = await gateway.list("approvals?state=pending");
+      const result = call(name, args);
+      const [id = ""] = await waitingHolds(earlier.length + 1);
+      owner.after(async () => {
+        if ((await stateOf(id)) === "pending") await gateway.post(`approvals/${id}/deny`);
+        await result;
+        for (const grant of await gateway.list<{ id: string }>("grants"))
+          await gateway.api("DELETE", `grants/${grant.id}`);
+      });
+      return { id, result };
     },
 
     /** Changes what a server offers, and has the gateway see it. */
@@ -87,13 +136,5 @@ export async function setStage(t: TestContext) {
       renameSync(join(folder, "next"), offerFile(server));
       await gateway.post(`mcp_servers/${server}/probe`);
     },
-
-    /** The ids of the waiting calls, newest first, once there are this many. */
-    waitingHolds: (count: number) =>
-      eventually(async () => {
-        const holds = await gateway.list<{ id: string }>("approvals?state=pending");
-        if (holds.length !== count) throw new Error(`${holds.length} calls are waiting`);
-        return holds.map(({ id }) => id);
-      }, HOLD_TIMEOUT_MS),
   };
 }

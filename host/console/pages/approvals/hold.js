@@ -5,9 +5,9 @@
 import { h } from "../../lib/dom.js";
 import { stateBadge } from "../../ui/badges.js";
 import { code, commaList, facts, link, muted, padded } from "../../ui/blocks.js";
-import { findingNote } from "../../ui/findings.js";
+import { callFindingNote, findingNote } from "../../ui/findings.js";
 import { jsonView } from "../../ui/json-view.js";
-import { relativeTime } from "../../ui/time.js";
+import { exactTime, relativeTime } from "../../ui/time.js";
 
 /**
  * @param {Hold} hold
@@ -24,10 +24,23 @@ export function holdView(hold, decision) {
         ["Owner", hold.owner],
         ["Held", relativeTime(hold.created_at)],
         ["Expires", hold.state === "pending" && relativeTime(hold.expires_at)],
-        ["Skills", commaList(hold.skills.map((name) => link(name, "skills", name)))],
+        ["Skills", commaList(hold.skills.map((id) => link(id, "skills", id)))],
         ["Decided by", hold.reviewer],
         ["Note", hold.note],
       ]),
+      hold.grant &&
+        h(
+          "div",
+          "part",
+          h("h3", {}, "The grant that was made from it"),
+          h("p", {}, hold.grant.covers),
+          h(
+            "p",
+            "hint",
+            `Granted by ${hold.grant.granted_by}, until `,
+            exactTime(hold.grant.expires_at),
+          ),
+        ),
       h("div", "part", h("h3", {}, "Why it is held"), hold.grounds.map(groundView)),
       hold.findings.length > 0 &&
         h(
@@ -48,13 +61,14 @@ export function holdView(hold, decision) {
 }
 
 /** @param {Ground} ground */
-function groundView({ source, rule, reason }) {
+function groundView({ source, rule, reason, findings }) {
   const { policy, skill } = source === "host" ? {} : source;
+  const isSaidByFinding = findings?.some(({ text }) => text === reason);
   return h(
     "div",
-    {},
+    "ground",
     // A quarantine's own reason is written for the agent, and names a command.
-    h("p", {}, skill ? "A skill that owns this tool is in quarantine" : reason),
+    !isSaidByFinding && h("p", {}, skill ? "A skill that owns this tool is in quarantine" : reason),
     h(
       "p",
       "hint",
@@ -62,5 +76,6 @@ function groundView({ source, rule, reason }) {
       skill && ["Skill ", link(skill, "skills", skill)],
       rule && [", rule ", code(rule)],
     ),
+    findings?.map(callFindingNote),
   );
 }

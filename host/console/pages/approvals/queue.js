@@ -1,16 +1,19 @@
 // The waiting calls, and the one under review. The choice follows a call's id and never its
 // position, so a change in the list cannot put another call under the reviewer's hand.
 
-/** @import { Hold } from "../../lib/types.js" */
+/** @import { Child } from "../../lib/dom.js" */
+/** @import { Decided, Hold } from "../../lib/types.js" */
 import { address, replaceAddress } from "../../lib/address.js";
 import { explain, get, getAll, route } from "../../lib/api.js";
 import { fill, h, refill } from "../../lib/dom.js";
 import { poll } from "../../lib/poll.js";
-import { card, code, empty, link, muted } from "../../ui/blocks.js";
+import { card, code, empty, link, muted, notice } from "../../ui/blocks.js";
 import { relativeTime } from "../../ui/time.js";
 import { toast } from "../../ui/toast.js";
 import { decisionForm } from "./decision.js";
 import { holdView } from "./hold.js";
+import { forgetNote, unsentNote } from "./notes.js";
+import { decisionWords, earlierDecisionNotice } from "./outcome.js";
 
 const INTERVAL_MS = 1500;
 
@@ -25,6 +28,8 @@ export class Queue {
   #decision = null;
   /** @type {Set<string>} A list that was asked for before a decision may arrive after it. */
   #decidedIds = new Set();
+  /** @type {Map<string, Child>} Why a decision on a call changed nothing. */
+  #news = new Map();
   #listedIds = "";
   #list = h("div", "queue stack");
   #detail = h("div", "stack");
@@ -63,13 +68,13 @@ export class Queue {
   /** @param {string} [id] */
   async #choose(id = "") {
     this.#chosenId = id;
-    this.#decision?.retire();
+    if (id !== this.#shown?.id) this.#decision?.retire();
     // A list leaves out large arguments, so the call is always read by itself.
     const reading = id ? get(route`approvals/${id}`) : Promise.resolve(null);
     /** @type {Hold | null} */
     const hold = await reading.catch((error) => {
       if (id === this.#chosenId) this.#chosenId = this.#shown?.id ?? "";
-      if (this.#shown) this.#show(this.#shown);
+      if (this.#decision?.element.inert) this.#show(this.#shown);
       throw error;
     });
     if (id !== this.#chosenId || this.#signal.aborted) return;
@@ -79,12 +84,56 @@ export class Queue {
 
   /** @param {Hold | null} hold */
   #show(hold) {
+    const wasTyping = this.#decision?.isBeingTypedIn() ?? false;
     this.#shown = hold;
     this.#decision =
-      hold?.state === "pending" ? decisionForm(hold, () => this.#advance(hold)) : null;
-    fill(this.#detail, hold ? holdView(hold, this.#decision?.element) : nothingWaiting());
+      hold?.state === "pending"
+        ? decisionForm(hold, {
+            onReply: (reply) => this.#onReply(reply),
+            onConflict: (error) => this.#onConflict(hold, error),
+          })
+        : null;
+    const unsent = hold && !this.#decision ? unsentNote(hold, wasTyping) : null;
+    fill(
+      this.#detail,
+      hold
+        ? [this.#news.get(hold.id), holdView(hold, (this.#decision ?? unsent)?.element)]
+        : nothingWaiting(),
+    );
+    // Or the rest of the note would be taken for keys that choose and approve other calls.
+    if (wasTyping) unsent?.note.focus({ preventScroll: true });
     this.#drawList();
     if (this.#detail.getBoundingClientRect().top < 0) scrollTo(0, 0);
+  }
+
+  /** @param {Decided} reply */
+  async #onReply(reply) {
+    if (reply.already_decided) {
+      this.#news.set(reply.id, earlierDecisionNotice(reply));
+      return this.#stayOn(reply.id);
+    }
+    forgetNote(reply);
+    toast(decisionWords(reply));
+    await this.#advance(reply);
+  }
+
+  /**
+   * @param {Hold} hold
+   * @param {unknown} error
+   */
+  #onConflict(hold, error) {
+    this.#news.set(hold.id, notice("danger", "Your decision was not recorded", explain(error)));
+    return this.#stayOn(hold.id);
+  }
+
+  /**
+   * Shows a call as it is now. Its reviewer must hear what happened, even after moving on.
+   * @param {string} id
+   */
+  async #stayOn(id) {
+    if (this.#signal.aborted)
+      return toast("Your decision on a held call changed nothing.", "danger");
+    await this.#choose(id);
   }
 
   /** @param {Hold} decided */

@@ -6,7 +6,7 @@ import { h } from "../../lib/dom.js";
 import { counted } from "../../lib/format.js";
 import { may } from "../../lib/session.js";
 import { badge } from "../../ui/badges.js";
-import { card, linkButton, muted, notice } from "../../ui/blocks.js";
+import { card, code, commaList, linkButton, muted, notice } from "../../ui/blocks.js";
 import { byUrgency, needsLogin, needsReview, serverBadge, serverState } from "../server/state.js";
 
 const MOST_OF_A_KIND = 5;
@@ -14,6 +14,11 @@ const MOST_OF_A_KIND = 5;
 /** @param {Status} status */
 export function faults(status) {
   return [
+    status.failed_tasks.length > 0 &&
+      notice("danger", "The gateway is not ready: a background task has died", [
+        commaList(status.failed_tasks.map(code)),
+        ". Its log says why. Restart the gateway.",
+      ]),
     status.store_failing &&
       notice(
         "danger",
@@ -54,12 +59,12 @@ export function decisions({ pending_approvals, servers, held_skills }) {
     remainder(waiting.length, "servers"),
     ...held_skills
       .slice(0, MOST_OF_A_KIND)
-      .map((name) =>
+      .map((id) =>
         row(
           badge("warn", "Skill"),
-          name,
+          id,
           "Its calls are held or denied until it is released.",
-          linkButton(verb, "skills", name),
+          linkButton(verb, "skills", id),
         ),
       ),
     remainder(held_skills.length, "skills"),

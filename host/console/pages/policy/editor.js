@@ -2,32 +2,29 @@
 
 /** @import { Policy, Visit } from "../../lib/types.js" */
 import { address, replaceAddress } from "../../lib/address.js";
-import { get, route, send } from "../../lib/api.js";
+import { route, send, sendBasedOn } from "../../lib/api.js";
 import { fill, h } from "../../lib/dom.js";
 import { toYaml } from "../../lib/yaml.js";
 import { button, copyButton, refusalSlot } from "../../ui/actions.js";
+import { armedButton } from "../../ui/arming.js";
 import { badge } from "../../ui/badges.js";
-import { card, code, padded } from "../../ui/blocks.js";
+import { card, code, notice, padded } from "../../ui/blocks.js";
+import { applyChange } from "../../ui/changes.js";
 import { codeArea } from "../../ui/code-area.js";
+import { comparedText, pane, sideBySide } from "../../ui/comparison.js";
 import { toast } from "../../ui/toast.js";
+import { drafts } from "./drafts.js";
 import { takesRules, withRuleFor } from "./rules.js";
+import { liveWords, settingsText, settingsTree } from "./summary.js";
 
 /**
  * Runs a request about a policy: with the edit, if there is one.
  * @typedef {<T>(ask: (subject: { policy: string, with?: { settings: string } }) => Promise<T>) => Promise<T>} Judge
  */
 
-/** @type {Map<string, string>} Unsaved edits by policy, which outlast a visit to another page. */
-const drafts = new Map();
-
-/** @param {Policy} policy */
-function storedTree(policy) {
-  return policy.settings?.tree() ?? new Map();
-}
-
 /** @param {Policy} policy */
 export function settingsCard(policy) {
-  return card("Settings", padded(h("pre", {}, toYaml(storedTree(policy)))));
+  return card("Settings", padded(h("pre", {}, settingsText(policy))));
 }
 
 /**
@@ -36,20 +33,40 @@ export function settingsCard(policy) {
  */
 export function settingsEditor(policy, { query, reload }) {
   const { name } = policy;
-  const stored = toYaml(storedTree(policy));
+  const stored = settingsText(policy);
   const gap = takesRules(policy) && query.get("rule");
-  const editor = codeArea(
-    "Settings",
-    gap ? toYaml(withRuleFor(storedTree(policy), gap)) : (drafts.get(name) ?? stored),
-  );
+  if (gap) {
+    const text = toYaml(withRuleFor(settingsTree(policy), gap));
+    drafts.set(name, { text, version: policy.version });
+  }
+  const editor = codeArea("Settings", drafts.get(name)?.text ?? stored);
   const { area } = editor;
   const state = h("span", "row");
-  let knownRevision = policy.revision;
+  const warning = h("div", "stack");
+  const liveText = h("div", {});
+  /** It stays in view after going on, while the edit takes in what it lacks. */
+  const showsLive = isBehind();
+
+  function basis() {
+    return drafts.get(name)?.version ?? policy.version;
+  }
+
+  function isBehind() {
+    return basis() !== policy.version;
+  }
 
   function noteEdit() {
     if (area.value === stored) drafts.delete(name);
-    else drafts.set(name, area.value);
+    else drafts.set(name, { text: area.value, version: basis() });
     fill(state, drafts.has(name) && [badge("info", "Edited"), button("Discard", discard, "small")]);
+    if (showsLive) fill(liveText, comparedText(stored, area.value));
+    if (!isBehind()) fill(warning);
+  }
+
+  function goOn() {
+    drafts.set(name, { text: area.value, version: policy.version });
+    noteEdit();
+    area.focus();
   }
 
   function discard() {
@@ -76,30 +93,31 @@ export function settingsEditor(policy, { query, reload }) {
     toast("The settings are valid.");
   }
 
-  /** @param {string} target */
-  async function save(target) {
+  /**
+   * @param {string} target
+   * @param {(saved: Policy) => string} done
+   */
+  function save(target, done) {
     if (!drafts.has(name)) throw new Error("Nothing has been edited.");
-    const { revision } = await get(route`policies/${name}`);
-    if (revision !== knownRevision) {
-      knownRevision = revision;
-      throw new Error(
-        `Revision ${revision} went live while you were editing. Save again to replace it.`,
-      );
-    }
-    await judge((subject) => send("PUT", target, subject.with));
-    drafts.delete(name);
-    toast(target.endsWith("/candidate") ? "The edit runs in shadow." : "Saved.");
-    await reload();
+    const saving = judge(async (subject) => {
+      const saved = await sendBasedOn(basis(), "PUT", target, subject.with);
+      drafts.delete(name);
+      return saved;
+    });
+    return applyChange(saving, { done, refused: "Not saved. Your edit is kept below" }, reload);
   }
 
-  const saveLive = () => save(route`policies/${name}`);
+  const saveLive = () => save(route`policies/${name}`, (saved) => `Saved. ${liveWords(saved)}`);
+  const saveCandidate = () =>
+    save(
+      route`policies/${name}/candidate`,
+      (saved) => `The edit runs in shadow, as revision ${saved.candidate}.`,
+    );
   const saveButtons =
     policy.mode === "shadow"
       ? button("Save", saveLive, "primary")
-      : [
-          button("Save and enforce", saveLive),
-          button("Run in shadow", () => save(route`policies/${name}/candidate`), "primary"),
-        ];
+      : [button("Save and enforce", saveLive), button("Run in shadow", saveCandidate, "primary")];
+  if (showsLive) fill(warning, behindNotice(policy, goOn));
   area.addEventListener("input", noteEdit);
   noteEdit();
   if (gap) {
@@ -125,7 +143,13 @@ export function settingsEditor(policy, { query, reload }) {
           "muted",
           "The config file declares this policy. Try an edit here, then copy it there.",
         ),
-      editor.element,
+      warning,
+      showsLive
+        ? sideBySide(
+            pane("Your edit", editor.element),
+            pane(`Live, revision ${policy.revision}`, liveText),
+          )
+        : editor.element,
       refusalSlot(),
       h(
         "div",
@@ -138,4 +162,21 @@ export function settingsEditor(policy, { query, reload }) {
     state,
   );
   return { element, judge };
+}
+
+/**
+ * @param {Policy} policy
+ * @param {() => void} goOn
+ */
+function behindNotice({ revision, candidate }, goOn) {
+  return notice(
+    "warn",
+    "This policy has changed since you began your edit",
+    [
+      "The marked lines are live, and saving your edit would drop them. Copy over those that should stay.",
+      candidate !== null &&
+        ` Running it in shadow would replace the candidate, revision ${candidate}.`,
+    ],
+    armedButton(`Go on from revision ${revision}`, goOn),
+  );
 }

@@ -1,16 +1,33 @@
 /** @import { Policy, Selector } from "../../lib/types.js" */
 import { h } from "../../lib/dom.js";
 import { number } from "../../lib/format.js";
+import { toYaml } from "../../lib/yaml.js";
 import { badge, stateBadge } from "../../ui/badges.js";
 import { digest, facts } from "../../ui/blocks.js";
 
 /** @param {Policy} policy */
-export function policyBadges({ mode, candidate, distrusted }) {
+export function policyBadges({ mode, candidate, candidate_outdated, distrusted }) {
   return [
     mode ? stateBadge(mode, mode === "enforce" ? "Enforcing" : "Shadow") : badge("neutral", "Off"),
-    candidate !== null && stateBadge("candidate"),
+    candidate !== null &&
+      (candidate_outdated ? badge("warn", "Outdated candidate") : stateBadge("candidate")),
     distrusted && badge("danger", "Distrusted"),
   ];
+}
+
+/** @param {Policy} policy */
+export function liveWords({ revision, mode }) {
+  return `Revision ${revision} is live, ${mode === "shadow" ? "in shadow" : "enforcing"}.`;
+}
+
+/** @param {Pick<Policy, "settings">} spec */
+export function settingsTree({ settings }) {
+  return settings?.tree() ?? new Map();
+}
+
+/** @param {Pick<Policy, "settings">} spec */
+export function settingsText(spec) {
+  return toYaml(settingsTree(spec));
 }
 
 /** @param {Policy} policy */

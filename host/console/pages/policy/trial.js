@@ -1,3 +1,4 @@
+/** @import { Visit } from "../../lib/types.js" */
 /** @import { Judge } from "./editor.js" */
 import { send } from "../../lib/api.js";
 import { fill, h } from "../../lib/dom.js";
@@ -9,12 +10,14 @@ import { field, form, input, submitButton, textArea } from "../../ui/forms.js";
 
 /**
  * @param {Judge} judge
- * @param {string} firstTool
+ * @param {Visit} visit
  */
-export function trialCard(judge, firstTool) {
-  const tool = input({ required: true, placeholder: "server.tool" }, firstTool);
-  const principal = input({ placeholder: "agent" });
-  const callArguments = textArea({ placeholder: '{ "path": "/etc/passwd" }' });
+export function trialCard(judge, { query, keep }) {
+  const { tool, principal, callArguments } = keep("trial", () => ({
+    tool: input({ required: true, placeholder: "server.tool" }, query.get("rule") ?? ""),
+    principal: input({ placeholder: "agent" }),
+    callArguments: textArea({ placeholder: '{ "path": "/etc/passwd" }' }),
+  }));
   const result = h("div", { "aria-live": "polite" });
 
   async function run() {

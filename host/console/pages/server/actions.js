@@ -1,38 +1,48 @@
-/** @import { Server } from "../../lib/types.js" */
+/** @import { Server, Visit } from "../../lib/types.js" */
 import { address } from "../../lib/address.js";
-import { route, send } from "../../lib/api.js";
-import { h } from "../../lib/dom.js";
+import { route, send, sendBasedOn } from "../../lib/api.js";
 import { button } from "../../ui/actions.js";
-import { confirm, openDialog } from "../../ui/dialog.js";
-import { field, input } from "../../ui/forms.js";
+import { decisionButton } from "../../ui/arming.js";
+import { applyChange, showConflict } from "../../ui/changes.js";
+import { confirm } from "../../ui/dialog.js";
 import { toast } from "../../ui/toast.js";
+import { quarantineButton } from "./quarantine.js";
 import { needsReview } from "./state.js";
 
 /**
  * @param {Server} server
- * @param {() => Promise<void>} reload
+ * @param {Visit} visit
  */
-export function serverActions(server, reload) {
-  const { name, enabled } = server;
+export function serverActions(server, visit) {
+  const { name, enabled, version } = server;
+  const { reload } = visit;
   const isQuarantined = server.schema_status === "quarantined";
 
   async function probe() {
     /** @type {Server} */
     const probed = await send("POST", route`mcp_servers/${name}/probe`, {});
-    if (probed.status === "ok") toast(`${name} answered.`);
+    if (probed.status === "ok") toast(`${probed.name} answered.`);
     else toast(`The probe failed: ${probed.last_error}`, "danger");
     await reload();
   }
 
-  async function toggle() {
-    await send("PUT", "mcp_servers", { id: name, enabled: !enabled });
-    toast(`${enabled ? "Disabled" : "Enabled"} ${name}.`);
-    await reload();
-  }
+  const toggle = () =>
+    applyChange(
+      sendBasedOn(version, "PUT", "mcp_servers", { id: name, enabled: !enabled }),
+      {
+        done: (/** @type {Server} */ now) => `${now.enabled ? "Enabled" : "Disabled"} ${now.name}.`,
+        refused: enabled ? "Not disabled" : "Not enabled",
+      },
+      reload,
+    );
 
   async function remove() {
-    await send("DELETE", route`mcp_servers/${name}`);
-    location.hash = address("servers");
+    try {
+      await sendBasedOn(version, "DELETE", route`mcp_servers/${name}`);
+      location.hash = address("servers");
+    } catch (error) {
+      await showConflict(error, "Not removed", reload);
+    }
   }
 
   const askToRemove = () =>
@@ -43,38 +53,9 @@ export function serverActions(server, reload) {
     });
   return [
     button("Probe", probe),
-    !isQuarantined && button(enabled ? "Disable" : "Enable", toggle),
+    !isQuarantined && decisionButton(enabled ? "Disable" : "Enable", toggle, visit),
     !server.declared && button("Remove", askToRemove),
     // A review has this button beside its approval.
-    !isQuarantined && !needsReview(server) && quarantineButton(name, reload, "danger"),
+    !isQuarantined && !needsReview(server) && quarantineButton(server, reload, "danger"),
   ];
-}
-
-/**
- * @param {string} name
- * @param {() => Promise<void>} reload
- * @param {string} style
- */
-export function quarantineButton(name, reload, style) {
-  const reason = input();
-  async function run() {
-    await send("POST", route`mcp_servers/${name}/quarantine`, {
-      reason: reason.value || undefined,
-    });
-    toast(`Quarantined ${name}.`);
-    await reload();
-  }
-  const body = [
-    h(
-      "p",
-      "muted",
-      "It stops at once, and its approvals and grants are void. Only approving its definitions opens it again.",
-    ),
-    field("Reason", reason, "It goes into the audit trail."),
-  ];
-  return button(
-    "Quarantine",
-    () => openDialog(`Quarantine ${name}?`, body, { text: "Quarantine", style: "danger", run }),
-    style,
-  );
 }

@@ -1,12 +1,15 @@
+/** @import { Reload } from "../../lib/types.js" */
 import { address } from "../../lib/address.js";
 import { send } from "../../lib/api.js";
 import { fill, h } from "../../lib/dom.js";
 import { typedObject } from "../../lib/json.js";
 import { code } from "../../ui/blocks.js";
+import { reloadingOnConflict } from "../../ui/changes.js";
 import { openDialog } from "../../ui/dialog.js";
 import { field, input, select, textArea } from "../../ui/forms.js";
 
-export function openRegistration() {
+/** @param {Reload} reload */
+export function openRegistration(reload) {
   const name = input({ required: true, placeholder: "github" });
   const endpoint = input({
     required: true,
@@ -46,12 +49,13 @@ export function openRegistration() {
   mode.addEventListener("change", () => fill(credentials, kinds.get(mode.value)?.fields));
 
   async function run() {
-    const server = await send("POST", "mcp_servers", {
+    const registering = send("POST", "mcp_servers", {
       name: name.value.trim(),
       endpoint: endpoint.value.trim(),
       auth_mode: mode.value,
       auth_json: kinds.get(mode.value)?.read(),
     });
+    const server = await reloadingOnConflict(registering, reload);
     location.hash = address("servers", server.name);
   }
 

@@ -23,8 +23,18 @@ export function modeBadge(skill) {
 }
 
 /** @param {Skill} skill */
+export function modeWords({ name, mode }) {
+  return `${name} is ${MODES[mode].toLowerCase()}.`;
+}
+
+/** @param {Skill} skill */
 export function bandBadge(skill) {
   return stateBadge(skill.risk_band);
+}
+
+/** @param {Skill["waivers"][number]} waiver */
+export function waiverNote({ finding, by, reason }) {
+  return h("p", "hint", by, " waived ", code(finding), ": ", reason);
 }
 
 /**
@@ -64,9 +74,7 @@ export function scoreCard(skill, waive) {
         ),
         sum !== skill.risk_score && line("Kept within 0 to 100", skill.risk_score - sum),
       ),
-      skill.waivers.map(({ finding, by, reason }) =>
-        h("p", "hint", by, " waived ", code(finding), ": ", reason),
-      ),
+      skill.waivers.map(waiverNote),
     ),
     bandBadge(skill),
   );
