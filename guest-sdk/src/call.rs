@@ -28,6 +28,8 @@ pub(crate) trait Host {
     fn groups(&self) -> Vec<String>;
     fn claims(&self) -> String;
     fn protected(&self) -> Vec<String>;
+    fn readable(&self) -> Vec<String>;
+    fn report(&self, id: &str, text: &str);
     fn explaining(&self) -> bool;
     fn log(&self, message: &str);
     fn count(&self, scope: Scope, key: &str) -> u64;
@@ -72,6 +74,17 @@ impl<'a> Call<'a> {
     /// The gateway's own files, folders and admin address.
     pub fn protected(&self) -> Vec<String> {
         self.host.protected()
+    }
+
+    /// The files within [`protected`](Self::protected) that hold no secret.
+    pub fn readable(&self) -> Vec<String> {
+        self.host.readable()
+    }
+
+    /// Names one thing that the decision rests on. A grant covers only the findings that were shown,
+    /// so `text` should say all that tells this one from another, such as a path.
+    pub fn report(&self, id: &str, text: &str) {
+        self.host.report(id, text);
     }
 
     /// Whether somebody will read what is logged.

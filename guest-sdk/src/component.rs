@@ -38,6 +38,10 @@ pub mod inspecting {
     });
 }
 
+mod additions {
+    wit_bindgen::generate!({ path: "../wit/1.1", world: "additions" });
+}
+
 /// Exports a [`Policy`](crate::Policy) as the component.
 #[macro_export]
 macro_rules! export_policy {
@@ -198,6 +202,14 @@ impl Host for Imports {
 
     fn protected(&self) -> Vec<String> {
         context::protected()
+    }
+
+    fn readable(&self) -> Vec<String> {
+        additions::callgate::policy::gateway::readable()
+    }
+
+    fn report(&self, id: &str, text: &str) {
+        additions::callgate::policy::findings::report(id, text);
     }
 
     fn explaining(&self) -> bool {

@@ -15,10 +15,14 @@ pub struct Harness<P> {
     pub groups: Vec<String>,
     pub skills: Vec<String>,
     pub protected: Vec<String>,
+    pub readable: Vec<String>,
+    /// The JSON of the approved definition, for every tool.
+    pub definition: Option<String>,
     pub time_ms: u64,
     pub warnings: Vec<SettingsError>,
     policy: P,
     amounts: RefCell<Vec<Amount>>,
+    findings: RefCell<Vec<(String, String)>>,
 }
 
 struct Amount {
@@ -35,10 +39,13 @@ impl<P: Policy> Harness<P> {
             groups: Vec::new(),
             skills: Vec::new(),
             protected: Vec::new(),
+            readable: Vec::new(),
+            definition: None,
             time_ms: 0,
             warnings: interest.warnings,
             policy,
             amounts: RefCell::default(),
+            findings: RefCell::default(),
         })
     }
 
@@ -60,7 +67,13 @@ impl<P: Policy> Harness<P> {
         self.with_call(tool, arguments_json, |call| self.policy.inspect(call, &Json::new(&result)))
     }
 
+    /// The id and text of each finding that the latest call reported.
+    pub fn findings(&self) -> Vec<(String, String)> {
+        self.findings.borrow().clone()
+    }
+
     fn with_call<T>(&self, tool: &str, arguments: &str, run: impl FnOnce(&Call) -> T) -> T {
+        self.findings.take();
         let call = RawCall {
             tool: tool.to_owned(),
             server: tool.split('.').next().unwrap_or_default().to_owned(),
@@ -87,7 +100,7 @@ impl<P: Policy> Host for Native<'_, P> {
     }
 
     fn definition(&self) -> Option<String> {
-        None
+        self.harness.definition.clone()
     }
 
     fn skills(&self) -> Vec<String> {
@@ -104,6 +117,14 @@ impl<P: Policy> Host for Native<'_, P> {
 
     fn protected(&self) -> Vec<String> {
         self.harness.protected.clone()
+    }
+
+    fn readable(&self) -> Vec<String> {
+        self.harness.readable.clone()
+    }
+
+    fn report(&self, id: &str, text: &str) {
+        self.harness.findings.borrow_mut().push((id.to_owned(), text.to_owned()));
     }
 
     fn explaining(&self) -> bool {

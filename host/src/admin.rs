@@ -7,7 +7,7 @@ pub mod routes;
 
 use crate::auth::{self, Principal};
 use crate::config::Bytes;
-use crate::control::{Control, Error, require};
+use crate::control::{Control, Error, Precondition, require};
 use crate::listener::{self, Handler, Response, problem};
 use crate::store::Role;
 use hyper::body::Incoming;
@@ -92,6 +92,14 @@ impl Admin {
         };
         require(&actor, route.role).map_err(refusal)?;
         let (head, body) = request.into_parts();
+        let header = |name| {
+            head.headers
+                .get(name)
+                .filter(|_| route.is_conditional())
+                .map(|value| value.to_str().unwrap_or_default())
+        };
+        let based_on =
+            Precondition::from_headers(header("if-match"), header("if-none-match")).map_err(refusal)?;
         let input = match route.takes_body() {
             true => listener::read_body(body, MOST_BYTES)
                 .await
@@ -100,8 +108,10 @@ impl Admin {
         };
         let id = percent_encoding::percent_decode_str(id).decode_utf8_lossy().into_owned();
         // A task of its own, so that a change is carried through even if its caller goes away.
-        let answering =
-            tokio::spawn((route.run)(Asked { control: Arc::clone(&self.control), actor, id }, input));
+        let answering = tokio::spawn((route.run)(
+            Asked { control: Arc::clone(&self.control), actor, id, based_on },
+            input,
+        ));
         let answer = answering.await.map_err(|_| {
             problem(StatusCode::INTERNAL_SERVER_ERROR, "the request failed; the gateway's log says why")
         })?;

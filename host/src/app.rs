@@ -25,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 const DRAIN: Duration = Duration::from_secs(25);
 const TIDY_EVERY: Duration = Duration::from_secs(10);
 const SWEEP_EVERY: Duration = Duration::from_secs(2);
+const SETTLING: Duration = Duration::from_secs(1);
 
 pub struct App {
     pub control: Arc<Control>,
@@ -92,19 +93,20 @@ impl App {
             local_token: gateway.local_token.clone(),
         };
         let (mut listeners, mut chores) = (JoinSet::new(), JoinSet::new());
-        chores.spawn(async move { journal.run().await });
-        chores.spawn(tidy(Arc::clone(&control), Arc::clone(&gateway)));
+        let supervisor = &control.supervisor;
+        chores.spawn(supervisor.watch("journal", async move { journal.run().await }));
+        chores.spawn(supervisor.watch("tidy", tidy(Arc::clone(&control), Arc::clone(&gateway))));
         macro_rules! chores {
-            ($($chore:expr),*) => { $({ let control = Arc::clone(&control); chores.spawn(async move { $chore(&control).await }); })* };
-        }
-        chores!(sweep, feed_sink, export_spans, refresh_identity);
-        chores!(Control::follow, Control::follow_policies, Control::deliver_announcements);
-        chores.spawn(reload(
-            Arc::clone(&control),
-            watcher,
-            hangups,
-            [&agents, &operators].map(Arc::downgrade),
-        ));
+($($name:literal: $chore:expr),*) => { $({
+    let control = Arc::clone(&control);
+    chores.spawn(supervisor.watch($name, async move { $chore(&control).await }));
+})* };
+}
+        chores!("skill folders": sweep, "event sink": feed_sink, "spans": export_spans, "identity": refresh_identity);
+        chores!("store": Control::follow, "policies": Control::follow_policies, "webhooks": Control::deliver_announcements);
+        let reloading =
+            reload(Arc::clone(&control), watcher, hangups, [&agents, &operators].map(Arc::downgrade));
+        chores.spawn(supervisor.watch("reload", reloading));
         listeners.spawn(agents.serve(gateway, pipeline.draining.clone()));
         listeners.spawn(operators.serve(Admin::new(&control), pipeline.draining.clone()));
         Ok(Self {
@@ -150,18 +152,25 @@ async fn reload(
     listeners: [std::sync::Weak<Listener>; 2],
 ) {
     loop {
-        tokio::select! {
-            () = watcher.changed() => {}
-            _ = hangups.recv() => {}
+        let is_retry = tokio::select! {
+        () = watcher.changed() => false,
+        _ = hangups.recv() => false,
+        () = control.retry_is_due() => true,
+        };
+        if is_retry && !watcher.is_settled() {
+            // The file that is being written takes the place of the one that failed.
+            let _ = tokio::time::timeout(SETTLING, watcher.changed()).await;
+            if !watcher.is_settled() {
+                continue;
+            }
         }
         // A file that only the new config names is watched even if it is what makes the reload fail.
         let running = control.config();
         let mut files = running.files();
         files.extend(Config::load(Some(&running.source.path)).iter().flat_map(Config::files));
         watcher = Watcher::new(files);
-        match control.reload().await {
-            Ok(()) => tracing::info!("reloaded {}", running.source.path.display()),
-            Err(error) => tracing::error!("the reload failed, so what was running stays: {error}"),
+        if control.reload(is_retry).await.is_err() && is_retry {
+            continue;
         }
         let config = control.config();
         for (listener, tls) in

@@ -61,6 +61,9 @@ struct Global {
     /// Print data as JSON
     #[arg(long, global = true, display_order = 101)]
     json: bool,
+    /// Change a server, skill, policy or pack only if it still has this version [default: the one read just before]
+    #[arg(long, global = true, value_name = "VERSION", display_order = 102)]
+    if_match: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -139,7 +142,7 @@ enum Command {
         after_help = "Example:\n  callgate scan ~/.claude/skills\n\nThe exit code is 0 if all would be allowed, 1 if any would be held, and 2 on an error."
     )]
     Scan(scan::Scan),
-    /// Answer Claude Code's PreToolUse hook
+    /// Answer Claude Code's hooks
     #[command(after_help = "Example:\n  callgate hook install")]
     Hook(hook::Hook),
     #[command(name = crate::sandbox::prepare::COMMAND, hide = true)]

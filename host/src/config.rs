@@ -4,6 +4,7 @@ mod changes;
 mod check;
 mod expand;
 mod policy;
+mod secrecy;
 mod server;
 mod source;
 mod team;
@@ -23,7 +24,8 @@ pub use policy::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 pub use server::{
-    BASE_ENVIRONMENT, Credentials, Isolation, OauthConfig, OauthGrant, OnDrift, ServerConfig, TransportKind,
+    BASE_ENVIRONMENT, Credentials, Isolation, OauthConfig, OauthGrant, OnDrift, Roots, ServerConfig,
+    TransportKind,
 };
 pub use source::{ConfigError, NOT_UTF8, Source};
 use std::collections::BTreeMap;

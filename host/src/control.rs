@@ -16,9 +16,11 @@ mod paging;
 mod policies;
 pub mod policy_tests;
 mod policy_views;
+mod precondition;
 mod probes;
 mod publish;
 mod reload;
+mod reload_failure;
 mod replay;
 mod replicas;
 mod revisions;
@@ -41,6 +43,7 @@ use crate::pipeline::Pipeline;
 use crate::registry::{Policy, Published};
 use crate::sandbox::Sandbox;
 use crate::store::{Role, Store, StoreError, Transaction};
+use crate::supervisor::Supervisor;
 use crate::traces::Tracer;
 use crate::upstream::{Notice, Upstream};
 pub use approvals::*;
@@ -52,6 +55,7 @@ pub use paging::{Page, Paging};
 use parking_lot::Mutex;
 pub use policies::*;
 pub use policy_views::*;
+pub use precondition::Precondition;
 pub use replay::*;
 pub use servers::*;
 pub use skills::*;
@@ -78,6 +82,9 @@ pub enum Error {
     NotFound(String),
     #[error("{0}")]
     Conflict(String),
+    /// The change was based on a version that is no longer the current one.
+    #[error("{0}")]
+    Stale(String),
     /// A server or registry that the request needs did not answer.
     #[error("{0}")]
     Unreachable(String),
@@ -93,6 +100,7 @@ impl Error {
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
             Self::Conflict(_) => StatusCode::CONFLICT,
+            Self::Stale(_) => StatusCode::PRECONDITION_FAILED,
             Self::Unreachable(_) => StatusCode::FAILED_DEPENDENCY,
             Self::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
         }
@@ -109,6 +117,7 @@ pub struct Control {
     pub notices: tokio::sync::broadcast::Sender<Notice>,
     /// Children and sessions that shutdown waits for.
     pub tasks: TaskTracker,
+    pub supervisor: Supervisor,
     pub identity: Identity,
     pub tracer: Tracer,
     logins: Arc<logins::Keeper>,
@@ -132,8 +141,7 @@ struct Running {
     lock: Option<Arc<lock::Lock>>,
     servers: HashMap<Arc<str>, publish::Runtime>,
     policies: Vec<Arc<Policy>>,
-    /// Why the files on disk are not what is being served.
-    reload_failure: Option<String>,
+    reload_failure: Option<reload_failure::ReloadFailure>,
     config_digest: String,
     /// The store has a revision that is not loaded here.
     lacks_policies: bool,
@@ -165,6 +173,7 @@ impl Control {
         Arc::new_cyclic(|me| Self {
             store: Arc::clone(&pipeline.store),
             registry: Arc::clone(&pipeline.registry),
+            supervisor: Supervisor::default(),
             identity: Identity::default(),
             tracer: Tracer::default(),
             logins: logins::Keeper::new(&pipeline.store, &egress),

@@ -20,6 +20,7 @@ pub mod registry;
 pub mod sandbox;
 pub mod seal;
 pub mod store;
+pub mod supervisor;
 pub mod telemetry;
 pub mod tls;
 pub mod traces;

@@ -2,15 +2,20 @@
 
 mod catalog;
 mod policy;
+mod protected;
 mod server;
+mod skills;
 
 use crate::auth::Keys;
 use crate::config::Config;
-use crate::store::{SkillRecord, State};
+use crate::sandbox::Protected;
+use crate::store::State;
 use callgate_core::skill::Mode;
 pub use catalog::{Catalog, Item};
 pub use policy::{Policy, PolicyStats};
+pub use protected::protected_places;
 pub use server::{Closure, LoginState, Server, Vitals};
+pub use skills::{GoverningSkill, SkillIndex};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -22,10 +27,8 @@ pub struct Registry {
     pub servers: BTreeMap<Arc<str>, Arc<Server>>,
     /// Live revisions and candidates.
     pub policies: Vec<Arc<Policy>>,
-    /// The skills that own tools by glob.
-    pub owners: Vec<(Arc<str>, Arc<SkillRecord>)>,
-    /// The gateway's own files and admin address.
-    pub protected: Arc<[String]>,
+    pub skills: Arc<SkillIndex>,
+    pub protected: Arc<Protected>,
     /// Why every call is denied: this replica lacks the policies that the workspace has.
     pub halt: Option<Arc<str>>,
 }
@@ -45,21 +48,15 @@ pub enum Listing {
 impl Registry {
     /// A registry with no servers, skills, keys or policies.
     pub fn bare(config: Arc<Config>) -> Self {
-        let places = [&config.source.path, &config.data_dir, &config.cache_dir()]
-            .map(|path| path.display().to_string());
-        let policy_files = config.files().into_iter().map(|path| path.display().to_string());
-        let mut protected: Vec<String> =
-            places.into_iter().chain(policy_files).chain([config.admin_listen.to_string()]).collect();
-        protected.sort();
-        protected.dedup_by(|inner, outer| std::path::Path::new(inner).starts_with(outer));
+        let protected = Arc::new(protected_places(&config));
         Self {
             config,
             state: Arc::default(),
             keys: Arc::default(),
             servers: BTreeMap::new(),
             policies: Vec::new(),
-            owners: Vec::new(),
-            protected: protected.into(),
+            skills: Arc::default(),
+            protected,
             halt: None,
         }
     }
@@ -85,31 +82,6 @@ impl Registry {
             .or_else(|| servers.next().filter(|server| *server.name == *prefix).map(|server| (server, rest)))
     }
 
-    /// Every skill that governs a call, with its mode. A name that nobody registered is in quarantine.
-    pub fn skills_of<'a>(
-        &'a self,
-        server: Option<&'a Server>,
-        tool: &'a Arc<str>,
-        named: &'a [Arc<str>],
-    ) -> impl Iterator<Item = (&'a Arc<str>, Mode)> {
-        let mode_of =
-            |name: &str| self.state.skills.get(name).map(|record| (record.skill.mode(), record.deleted));
-        let own = server.map(|server| (&server.name, server.mode));
-        let as_new_tool = server.and_then(|_| mode_of(tool)).map(|(mode, _)| (tool, mode));
-        let owning = self
-            .owners
-            .iter()
-            .filter(|(_, record)| record.skill.owns().matches(tool))
-            .map(|(name, record)| (name, record.skill.mode()));
-        let named = named.iter().map(move |name| match mode_of(name) {
-            Some((mode, false)) => (name, mode),
-            unregistered => {
-                (name, unregistered.map_or(Mode::Quarantine, |(mode, _)| mode.max(Mode::Quarantine)))
-            }
-        });
-        own.into_iter().chain(as_new_tool).chain(owning).chain(named)
-    }
-
     /// The live revision of each policy.
     pub fn revisions(&self) -> BTreeMap<Arc<str>, u32> {
         let live = self.policies.iter().filter(|policy| !policy.candidate);
@@ -119,7 +91,7 @@ impl Registry {
     /// Whether a model may be shown a tool or prompt of an open server.
     pub fn lists(&self, server: &Server, listing: Listing, item: &Item) -> bool {
         !server.withholds(listing, &item.name)
-            && self.skills_of(Some(server), &item.canonical, &[]).all(|(_, mode)| mode < Mode::Block)
+            && self.skills_of(Some(server), &item.canonical).all(|skill| skill.mode < Mode::Block)
     }
 }
 

@@ -4,6 +4,7 @@
 mod cache;
 mod code;
 mod engine;
+mod findings;
 mod guest;
 mod imports;
 mod inert;
@@ -15,7 +16,7 @@ use crate::seal::Key;
 use cache::Cache;
 use callgate_core::digest::Digest;
 pub use guest::{Failure, Guest, Run, Seat};
-pub use imports::{Readable, Subject};
+pub use imports::{Protected, Readable, Subject};
 use prepare::Job;
 pub use prepare::{Described, Fault};
 use std::collections::BTreeSet;

@@ -8,9 +8,12 @@ mod backup;
 mod embedded;
 mod events;
 mod holds;
+mod migration;
 mod packs;
 mod postgres;
 mod records;
+mod skills;
+mod stamp;
 mod transaction;
 
 use crate::seal::{self, Key};
@@ -28,6 +31,7 @@ pub use events::{
 pub use holds::{HoldRequest, HoldStatus};
 pub use packs::*;
 pub use records::*;
+pub use stamp::Stamp;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -36,7 +40,7 @@ use tokio::sync::{Mutex, watch};
 use transaction::Change;
 pub use transaction::Transaction;
 
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 const DATA_KEY: &str = "data key";
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -111,7 +115,7 @@ impl Store {
             create_workspace(&*backend, workspace_key).await?;
             state = state.updated(&backend.load(0).await?)?;
         }
-        Ok(Arc::new(Self {
+        let store = Arc::new(Self {
             key: Arc::new(data_key(&state, workspace_key)?),
             backend,
             changes: watch::Sender::new(state.sequence),
@@ -120,7 +124,9 @@ impl Store {
             polling: Mutex::default(),
             failing: AtomicBool::new(false),
             confirmed: max_staleness.map(|most| (Instant::now().into(), most)),
-        }))
+        });
+        store.migrate().await?;
+        Ok(store)
     }
 
     /// The data key, sealed under a workspace key.

@@ -7,6 +7,7 @@ mod handshake;
 mod http;
 mod inbox;
 mod launch;
+mod listed;
 mod listing;
 mod slot;
 mod stdio;
@@ -20,6 +21,7 @@ use callgate_core::mcp::Revision;
 pub use connection::{Connection, OnBehalf, Plain};
 pub use exchange::{Exchange, Incoming};
 pub use launch::{Launch, LoginWay, Transport};
+pub use listed::Listed;
 use parking_lot::Mutex;
 use slot::Slot;
 pub use slot::Subscription;
@@ -39,7 +41,11 @@ const MOST_USERS: usize = 2048;
 pub enum IsolationKey {
     /// The one that probes use, and that all callers share unless the server is isolated.
     Shared,
-    Project(Arc<Path>),
+    Project {
+        folder: Arc<Path>,
+        /// The client's `roots/list` result, since clients with other roots cannot share a server. None means the folder.
+        roots: Option<Arc<str>>,
+    },
     Session(Arc<str>),
     /// One person's, with their own login.
     User(Arc<str>),
@@ -78,7 +84,7 @@ pub struct Notice {
 #[async_trait::async_trait]
 pub trait Observer: Send + Sync {
     /// Hears of every probe before its connection is used.
-    async fn probed(&self, upstream: &Upstream, key: &IsolationKey, found: &Result<Arc<Definitions>, Outage>);
+    async fn probed(&self, upstream: &Upstream, key: &IsolationKey, found: &Result<Arc<Listed>, Outage>);
     fn notice(&self, notice: Notice);
 }
 
@@ -143,6 +149,40 @@ impl Upstream {
     /// A probed connection, made now if there is none.
     pub async fn connection(self: &Arc<Self>, key: &IsolationKey) -> Result<Arc<Connection>, Outage> {
         self.slot(key)?.connection(self).await
+    }
+
+    /// Whether [`connection`](Self::connection) would give one at once.
+    pub fn is_ready(&self, key: &IsolationKey) -> bool {
+        match key {
+            IsolationKey::Shared => self.shared.ready().is_some(),
+            _ => self.isolated.lock().get(key).is_some_and(|slot| slot.ready().is_some()),
+        }
+    }
+
+    /// What each open connection lists. A person's own list is no drift, and is left out.
+    pub fn listings(&self) -> Vec<Arc<Listed>> {
+        self.pinned_slots().iter().filter_map(|slot| slot.listed()).collect()
+    }
+
+    /// Ends the connections whose listing is outdated, once their calls have. The next call gets a new one.
+    pub fn retire(&self, is_outdated: impl Fn(&IsolationKey, &Listed) -> bool) {
+        for slot in self.pinned_slots() {
+            if slot.listed().is_some_and(|listed| is_outdated(&slot.key, &listed)) {
+                slot.disconnect(false);
+                self.probe_wanted.notify_one();
+            }
+        }
+    }
+
+    fn pinned_slots(&self) -> Vec<Arc<Slot>> {
+        let isolated = self.isolated.lock();
+        let slots = isolated.values().chain([&self.shared]);
+        slots.filter(|slot| !matches!(slot.key, IsolationKey::User(_))).cloned().collect()
+    }
+
+    /// Reads one connection's definitions again.
+    pub async fn probe_connection(self: &Arc<Self>, key: &IsolationKey) -> Result<(), Outage> {
+        self.slot(key)?.probe(self, Instant::now()).await.map(drop)
     }
 
     /// Reads the definitions, or shares a probe that started at or after `not_before`.

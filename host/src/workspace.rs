@@ -8,10 +8,13 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub const KEY_VARIABLE: &str = "CALLGATE_SECRET_KEY";
+pub const LOG_FILE: &str = "gateway.log";
+/// Lists the agents' settings files that the hook was installed in, as JSON.
+pub const HOOKS_FILE: &str = "hooks.json";
 pub const KEY_FILE: &str = "workspace.key";
 /// Holds the new key while a rotation is under way.
 pub const NEXT_KEY_FILE: &str = "workspace.key.next";
@@ -69,6 +72,11 @@ pub fn key(folder: &Path) -> Result<Key> {
 }
 
 /// Whether there is a store to open, rather than one to create.
+pub fn hook_settings_files(data_dir: &Path) -> Vec<PathBuf> {
+    let listed = std::fs::read(data_dir.join(HOOKS_FILE)).unwrap_or_default();
+    serde_json::from_slice(&listed).unwrap_or_default()
+}
+
 pub fn exists(config: &Config) -> bool {
     config.store.is_some() || config.data_dir.join(STORE_FILE).exists()
 }

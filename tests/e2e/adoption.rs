@@ -1,58 +1,9 @@
 //! `import` and `connect`.
 
 use crate::support::*;
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command};
+use std::io::BufReader;
 
 const SECRET: &str = "planted-0123456789abcdef";
-
-/// A legacy client that launches a command.
-struct Launched {
-    child: Child,
-    lines: std::io::Lines<BufReader<std::process::ChildStdout>>,
-}
-
-impl Launched {
-    fn new(command: &mut Command) -> Self {
-        let mut child = command.spawn().unwrap();
-        let mut client = Self { lines: BufReader::new(child.stdout.take().unwrap()).lines(), child };
-        client.rpc("initialize", json!({ "protocolVersion": LEGACY, "capabilities": {} }));
-        writeln!(
-            client.child.stdin.as_ref().unwrap(),
-            r#"{{"jsonrpc":"2.0","method":"notifications/initialized"}}"#
-        )
-        .unwrap();
-        client
-    }
-
-    fn rpc(&mut self, method: &str, params: Value) -> Value {
-        writeln!(
-            self.child.stdin.as_ref().unwrap(),
-            "{}",
-            json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params })
-        )
-        .unwrap();
-        let response = self
-            .lines
-            .by_ref()
-            .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap())
-            .find(|message| message["id"] == 1);
-        response.unwrap_or_else(|| {
-            panic!("connect ended: {}", std::io::read_to_string(self.child.stderr.take().unwrap()).unwrap())
-        })
-    }
-
-    fn call(&mut self, arguments: Value) -> Value {
-        let text = text_of(&self.rpc("tools/call", json!({ "name": "search", "arguments": arguments })));
-        serde_json::from_str(&text).unwrap_or_else(|_| panic!("{text}"))
-    }
-}
-
-impl Drop for Launched {
-    fn drop(&mut self) {
-        let _ = self.child.wait();
-    }
-}
 
 /// The mock's program and its script.
 fn mock_command(home: &Home) -> (Value, Value) {

@@ -103,21 +103,77 @@ fn an_approval_covers_only_the_caller_and_the_grounds_that_were_shown() {
 }
 
 #[test]
-fn an_approval_covers_its_calls_further_round_trips_once() {
+fn an_approval_covers_the_input_responses_that_were_shown_and_no_others() {
     let (mock, gateway) = notes();
-    let (agent, call) =
-        (gateway.agent(MODERN), json!({ "name": "notes__delete", "arguments": { "act": "ask" } }));
-    gateway.post(
-        &format!("approvals/{}/approve", hold_id(&text_of(&agent.rpc("tools/call", call.clone())))),
-        Value::Null,
+    let agent = gateway.agent(MODERN);
+    let approve = |call: &Value| {
+        let id = hold_id(&text_of(&agent.rpc("tools/call", call.clone())));
+        gateway.post(&format!("approvals/{id}/approve"), Value::Null)
+    };
+    let mut call = json!({ "name": "notes__delete", "arguments": { "act": "ask_again" }, "inputResponses": { "q": "token A" } });
+    approve(&call);
+    call["requestState"] = agent.rpc("tools/call", call.clone())["result"]["requestState"].take();
+    call["requestState"] = agent.rpc("tools/call", call.clone())["result"]["requestState"].take();
+    assert_eq!(mock.calls().len(), 2, "the same responses need no second approval");
+
+    call["inputResponses"]["q"] = "token B".into();
+    assert_eq!(approve(&call)["arguments"]["inputResponses"]["q"], "token B");
+    assert_eq!(mock.calls().len(), 2);
+    assert_eq!(agent.rpc("tools/call", call.clone())["result"]["resultType"], "input_required");
+    hold_id(&text_of(&agent.rpc("tools/call", call.clone())));
+    call["arguments"]["more"] = 1.into();
+    assert_eq!((&agent.rpc("tools/call", call)["error"]["code"], mock.calls().len()), (&json!(-32602), 3));
+}
+
+#[test]
+fn a_held_call_in_an_abandoned_batch_never_runs_by_itself() {
+    let (mock, gateway) = notes_with(MODERN, "approval_wait = '60s'", "");
+    let call = |id: u8, name: &str, arguments: Value| {
+        let params = json!({ "name": name, "arguments": arguments, "_meta": { "progressToken": id } });
+        json!({ "jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params })
+    };
+    for (index, other) in [json!({}), json!({ "act": "sleep", "ms": 2000 })].into_iter().enumerate() {
+        let batch = json!([call(1, "notes__delete", json!({ "n": index })), call(2, "notes__search", other)]);
+        let mut waiter = Waiter::post(&gateway.agent("2025-03-26"), &[], &batch);
+        let id = waiter.hear().unwrap_err();
+        eventually("the other call is sent", || mock.calls().len() == index + 1);
+        waiter.disconnect();
+        gateway.post(&format!("approvals/{id}/approve"), Value::Null);
+    }
+    eventually("the call that was sent ends", || gateway.items("events?outcome=ok").len() == 2);
+    assert_eq!((gateway.items("approvals?state=approved").len(), mock.calls().len()), (2, 2));
+}
+
+#[test]
+fn a_denial_stops_its_waiting_call_even_if_no_policy_holds_it_any_more() {
+    let (mock, gateway) = notes_with(MODERN, "approval_wait = '60s'", "");
+    let mut waiter = Waiter::call(&gateway.agent(MODERN), "notes__delete", json!({}));
+    let id = waiter.hear().unwrap_err();
+    gateway.home.write("rules.yaml", "rules: []");
+    gateway.post("reload", Value::Null);
+    gateway.post(&format!("approvals/{id}/deny"), Value::Null);
+    assert_has(waiter.hear().unwrap(), "a reviewer denied");
+    assert!(mock.calls().is_empty());
+}
+
+#[test]
+fn a_second_reviewer_is_told_what_the_first_decided() {
+    let (_mock, gateway) = notes();
+    let second = gateway.new_reviewer("second");
+    let id = hold_id(&gateway.call("notes__delete", json!({})));
+    let path = format!("approvals/{id}/approve");
+    assert_eq!(gateway.post(&path, json!({ "note": "fine" }))["already_decided"], false);
+    gateway.api_as(&second, "POST", &path, json!({ "grant": "1h" })).refused(409, "no grant was made");
+    gateway
+        .api_as(&second, "POST", &path, json!({ "note": "mine" }))
+        .refused(409, "already approved, by admin");
+    let repeated = gateway.api_as(&second, "POST", &path, Value::Null).ok();
+    assert_eq!(
+        json!([repeated["already_decided"], repeated["reviewer"], repeated["grant"]]),
+        json!([true, "admin", null])
     );
-    let mut retry = call.clone();
-    (retry["requestState"], retry["inputResponses"]) =
-        (agent.rpc("tools/call", call)["result"]["requestState"].take(), json!({ "q": 1 }));
-    assert_eq!(text_of(&agent.rpc("tools/call", retry.clone())), r#""own" 1"#);
-    hold_id(&text_of(&agent.rpc("tools/call", retry.clone())));
-    retry["arguments"]["more"] = 1.into();
-    assert_eq!((&agent.rpc("tools/call", retry)["error"]["code"], mock.calls().len()), (&json!(-32602), 2));
+    assert_has(gateway.cli(&["approval", "approve", &id]).ok(), "already decided by admin: fine");
+    assert!(gateway.items("grants").is_empty());
 }
 
 #[test]

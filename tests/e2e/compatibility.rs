@@ -30,6 +30,7 @@ fn assert_serves_what_was_saved(gateway: &Gateway) {
                 .for_each(|(key, value)| assert_eq!(&item[key], value, "{list}"));
         }
     }
+    assert_eq!(gateway.get("skills/server:notes/text")["digest"], gateway.get("skills/notes")["digest"]);
     assert_eq!(gateway.get("audit/verify")["intact"], true);
     assert_eq!(gateway.call("notes.delete", json!({})), "firewall deny: pages are never deleted");
     assert_has(gateway.call("notes.share", json!({ "query": "to a@b.example" })), "[redacted:email]");
@@ -52,7 +53,9 @@ fn rows(home: &Home) -> Vec<String> {
 
 #[test]
 fn a_released_config_store_journal_pack_and_policy_still_serve() {
-    let gateway = released().serve();
+    let mut gateway = released().serve();
+    // The second start finds a store that is migrated already.
+    gateway.restart();
     assert_eq!(gateway.items("events")[0]["arguments"]["query"], "only in the journal");
     assert_serves_what_was_saved(&gateway);
     gateway.cli(&["pack", "verify", "wiki.pack", "--key", "acme.pub"]).ok();
@@ -88,7 +91,10 @@ fn a_store_journal_backup_or_pack_of_a_later_format_is_refused_untouched() {
     let transaction = database.begin_write().unwrap();
     let mut records = transaction.open_table(RECORDS).unwrap();
     let workspace = records.get(("workspace", "workspace")).unwrap().unwrap().value().to_vec();
-    records.insert(("workspace", "workspace"), &*replaced(workspace, "\"format\":1")).unwrap();
+    let later = String::from_utf8(workspace)
+        .unwrap()
+        .replace("\"format\":1", &format!("\"format\":{}", callgate::store::FORMAT + 1));
+    records.insert(("workspace", "workspace"), later.as_bytes()).unwrap();
     drop(records);
     transaction.commit().unwrap();
     drop(database);

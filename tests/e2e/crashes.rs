@@ -163,3 +163,20 @@ fn a_journal_that_is_cut_short_or_ends_in_noise_still_starts_with_its_whole_reco
     gateway.call("notes.search", json!({}));
     assert_eq!(gateway.items("events")[1..], before);
 }
+
+#[test]
+fn a_rule_that_is_saved_while_the_store_fails_goes_live_by_itself() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+    let (_mock, gateway) = notes();
+    let pid = Pid::from_raw(gateway.pid() as i32);
+    let cap_files = |current| prlimit(pid, Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
+    let is_ready = || request("GET", &format!("{}/readyz", gateway.url), &[], "").status == 200;
+    cap_files(Some(0));
+    gateway.home.write("rules.yaml", "rules: [{ verdict: deny, reason: urgent }]");
+    eventually("the reload fails", || !gateway.get("status")["reload_failure"].is_null());
+    assert!(!is_ready());
+    cap_files(None);
+    eventually("the rule goes live", || gateway.call("notes.search", json!({})) == "firewall deny: urgent");
+    eventually("the gateway is ready", is_ready);
+    assert!(gateway.get("status")["reload_failure"].is_null());
+}

@@ -232,3 +232,74 @@ fn the_shipped_packs_pass_their_tests_and_build_the_same_bytes_however_they_are_
         assert_eq!(digest(&home, "clean"), digest(&home, "saved"));
     }
 }
+
+#[test]
+fn an_update_in_shadow_runs_beside_the_version_that_enforces() {
+    let (mock, mut gateway, file) = trusting();
+    install(&gateway, &[&file]).ok();
+    let newer = publish(&gateway.home, "two", "version = '1.1.0'", "Guards a wiki.");
+    let update = ["pack", "update", "wiki", &newer, "--disable", "no-deletes", "--shadow", "--yes"];
+    assert_has(gateway.cli(&update).ok(), "goes on enforcing");
+    gateway.restart();
+    assert_eq!(gateway.call("notes.delete", json!({})), "firewall deny: pages are never deleted");
+    let policy = gateway.get("policies/wiki");
+    let versions =
+        json!([policy["mode"], policy["pack"]["version"], policy["candidate_spec"]["pack"]["version"]]);
+    assert_eq!(versions, json!(["enforce", "1.0.0", "1.1.0"]));
+    assert_eq!(gateway.get("policies/wiki/shadow")["changed"], 1);
+    gateway.cli(&["policy", "enforce", "wiki"]).ok();
+    hold_id(&gateway.call("notes.delete", json!({})));
+    assert!(mock.calls().is_empty());
+}
+
+#[test]
+fn two_operators_overrides_of_one_pack_conflict() {
+    let (_mock, gateway, file) = trusting();
+    install(&gateway, &[&file]).ok();
+    let read = gateway.get("policies/wiki")["version"].take();
+    gateway.cli(&["pack", "update", "wiki", "--disable", "no-mail", "--yes"]).ok();
+    let edit = json!({ "disable": ["no-deletes"] });
+    gateway
+        .change_as(&gateway.token(), &read, "PUT", "packs/wiki", edit)
+        .refused(412, "admin made revision 2 live");
+    assert_eq!(gateway.get("policies/wiki")["pack"]["disable"], json!(["no-mail"]));
+}
+
+#[test]
+fn policy_test_tests_a_packs_folder_and_says_what_it_tested() {
+    let home = Home::new(WITH_RULES);
+    publish(&home, "one", "version = '1.0.0'", "Guards a wiki.");
+    assert_has(home.run(&["policy", "test", "wiki"]).ok(), "Tested the pack acme/wiki 1.0.0");
+    // The config's policies would pass this test, and the pack does not.
+    home.write("wiki/tests.yaml", "tests: [{ tool: wiki.delete, verdict: pending_approval }]");
+    home.run(&["policy", "test", "wiki"]).failed("got \"deny\"");
+    std::fs::remove_file(home.path("wiki/pack.toml")).unwrap();
+    home.run(&["policy", "test", "wiki"]).failed("Tested builtin:rules with");
+    assert_has(home.run(&["policy", "test", "wiki/tests.yaml"]).ok(), "Tested the policies of");
+}
+
+#[test]
+fn the_shipped_packs_stop_what_their_readmes_say() {
+    let home = Home::new("");
+    let cases = [
+        (
+            "data-access",
+            "sql.execute_sql",
+            json!({ "sql": "DELETE FROM orders WHERE 1=1 -- x" }),
+            "pending_approval",
+        ),
+        ("coding-agent", "agent.Monitor", json!({ "command": "npm publish" }), "pending_approval"),
+        (
+            "coding-agent",
+            "agent.Bash",
+            json!({ "command": format!("git commit -m '{}'", "word ".repeat(50_000)) }),
+            "allow",
+        ),
+        ("pii", "tracker.update_issue_body", json!({ "body": "4111 1111 1111 1111" }), "sanitize"),
+    ];
+    for (pack, tool, arguments, verdict) in cases {
+        let settings = format!("{}/../policies/packs/{pack}/settings.yaml", env!("CARGO_MANIFEST_DIR"));
+        let tests = json!({ "settings": settings, "tests": [{ "tool": tool, "arguments": arguments, "verdict": verdict }] });
+        home.run(&["policy", "test", &home.write("tests.json", tests.to_string())]).ok();
+    }
+}

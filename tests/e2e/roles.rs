@@ -102,3 +102,21 @@ fn revoking_a_key_ends_its_open_streams() {
         assert!(started.elapsed().as_secs() < 100, "only the client's own timeout ended it");
     }
 }
+
+#[test]
+fn an_operators_key_cannot_be_limited_to_some_servers_or_tools() {
+    let gateway = Gateway::start("");
+    for (role, limit) in [("developer", "servers"), ("member", "tools"), ("admin", "servers")] {
+        let key = json!({ "name": "limited", "role": role, limit: ["notes"] });
+        gateway.api("POST", "keys", key).refused(400, "only an agent's key");
+    }
+}
+
+#[test]
+fn the_only_admin_key_cannot_be_revoked() {
+    let gateway = Gateway::start("");
+    gateway.cli(&["key", "revoke", "admin"]).failed("the only Admin key");
+    let next = gateway.new_key(json!({ "name": "next", "role": "admin" }));
+    gateway.cli(&["key", "revoke", "admin"]).ok();
+    gateway.api_as(&next, "DELETE", "keys/next", Value::Null).refused(409, "the only Admin key");
+}

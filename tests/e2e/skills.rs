@@ -209,3 +209,40 @@ fn a_schema_review_lifts_no_block() {
     gateway.cli(&["server", "review", "notes", "--yes"]).ok();
     assert_eq!(gateway.get("skills/notes")["mode"], "block");
 }
+
+#[test]
+fn a_skill_that_a_call_names_is_never_a_server_or_its_tool() {
+    let (_mock, gateway) = notes();
+    let stranger = gateway.new_key(json!({ "name": "stranger", "servers": [] }));
+    for name in ["notes.search", "notes", "server:notes"] {
+        let answer = gateway.evaluate_as(&stranger, json!({ "tool": "agent.x", "skill": name })).ok();
+        assert_eq!(answer["verdict"], "pending_approval", "{name}");
+        assert_has(gateway.call("notes.search", json!({})), "tools/call");
+    }
+    let ids: Vec<_> = gateway.items("skills").iter().map(|skill| skill["id"].clone()).collect();
+    assert_eq!(ids, ["notes", "notes.search", "skill:notes", "skill:server:notes"]);
+    gateway.cli(&["skill", "remove", "notes.search"]).ok();
+    gateway.cli(&["skill", "block", "skill:notes"]).ok();
+    assert_has(gateway.call("notes.search", json!({})), "tools/call");
+}
+
+#[test]
+fn a_server_and_a_folder_skill_of_one_name_keep_their_own_records() {
+    let mock = Mock::start(MODERN);
+    let watch = "[skills]\nwatch = ['skills']\n";
+    let server = format!("[servers.notes]\nurl = '{}'\n", mock.url);
+    for config_at_first in [watch.to_owned(), format!("{watch}{server}")] {
+        let home = Home::new(&config_at_first);
+        home.write("skills/notes/SKILL.md", "Takes notes.");
+        let gateway = home.serve();
+        let named = || gateway.evaluate(json!({ "tool": "agent.x", "skill": "notes" }))["verdict"].take();
+        assert_eq!(named(), "pending_approval");
+        gateway.cli(&["skill", "block", "skill:notes"]).ok();
+        gateway.home.configure(&format!("{watch}{server}"));
+        gateway.post("reload", Value::Null);
+        gateway.probe("notes");
+        assert_eq!(named(), "deny");
+        assert_has(gateway.call("notes.search", json!({})), "tools/call");
+        assert_eq!(gateway.get("skills/skill:notes/text")["parts"][0]["text"], "Takes notes.");
+    }
+}

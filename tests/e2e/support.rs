@@ -4,17 +4,21 @@ mod agent;
 mod gateway;
 #[path = "../mock/http.rs"]
 pub mod http;
+mod launched;
 mod receiver;
 #[path = "../mock/server.rs"]
 pub mod server;
+mod waiter;
 
 pub use agent::{Agent, text_of};
 pub use gateway::{Gateway, Home, Ran, mock_program};
 pub use http::Mock;
+pub use launched::Launched;
 pub use receiver::Receiver;
 pub use serde_json::{Value, json};
 pub use server::{MODERN, Script};
 use std::time::{Duration, Instant};
+pub use waiter::Waiter;
 
 pub const LEGACY: &str = "2025-11-25";
 pub const PROBE_POLICY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/fixtures/probe.wasm");

@@ -212,3 +212,16 @@ fn scopes_flow_discovered_tools_and_the_test_route() {
         .collect();
     assert_eq!(coverage[1..3], ["mail.send covered", "notes.delete gap"]);
 }
+
+#[test]
+fn a_replay_sees_the_files_that_were_protected_at_the_time() {
+    let gateway = Gateway::start(WITH_RULES);
+    let edit = json!({ "tool": "agent.Edit", "arguments": { "file_path": gateway.home.path("rules.yaml") } });
+    assert_eq!(gateway.evaluate(edit.clone())["verdict"], "deny");
+    gateway.home.write("moved.yaml", RULES);
+    gateway.home.configure(&WITH_RULES.replace("rules.yaml", "moved.yaml"));
+    gateway.post("reload", Value::Null);
+    assert_eq!(gateway.evaluate(edit)["verdict"], "audit");
+    let report = gateway.post("replay", Value::Null);
+    assert_eq!((&report["replayed"], &report["changed"]), (&json!(2), &json!(0)));
+}

@@ -158,7 +158,7 @@ impl Server {
             "ask" if is_modern && params.get("inputResponses").is_some() => {
                 return say(&format!("{} {}", params["requestState"], params["inputResponses"]["q"]));
             }
-            "ask" => {
+            "ask" | "ask_again" => {
                 peer.send(&notification(
                     "notifications/progress",
                     json!({ "progressToken": params["_meta"]["progressToken"], "progress": 1 }),

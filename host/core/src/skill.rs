@@ -1,6 +1,7 @@
 //! Skills: any installed capability, what a scan finds in it, and the mode that follows.
 
 mod content;
+mod id;
 mod manifest;
 mod record;
 mod risk;
@@ -9,6 +10,7 @@ pub mod scan;
 mod tests;
 
 pub use content::{Content, Part, PartKind};
+pub use id::SkillId;
 pub use manifest::{FileAccess, Kind, Manifest, Origin, Scopes};
 pub use record::{Skill, SkillError, Waiver};
 pub use risk::{Assessment, Band, Factor, Mode, ScanVerdict};

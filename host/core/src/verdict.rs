@@ -46,11 +46,28 @@ pub struct Answer {
     pub reason: String,
     pub rule: Option<String>,
     pub redactions: Vec<Redaction>,
+    pub findings: Vec<PolicyFinding>,
+}
+
+/// One thing that an answer rests on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct PolicyFinding {
+    /// The same from one release to the next.
+    pub id: String,
+    /// All that tells it from another of its id, such as a path.
+    pub text: String,
 }
 
 impl Answer {
     pub fn new(source: Source, verdict: Verdict, reason: impl Into<String>) -> Self {
-        Self { source, verdict, reason: reason.into(), rule: None, redactions: Vec::new() }
+        Self {
+            source,
+            verdict,
+            reason: reason.into(),
+            rule: None,
+            redactions: Vec::new(),
+            findings: Vec::new(),
+        }
     }
 
     pub fn host_denial(reason: impl Into<String>) -> Self {
@@ -64,14 +81,27 @@ pub struct Ground {
     pub source: Source,
     pub rule: Option<String>,
     pub reason: String,
+    #[serde(default)]
+    pub findings: Vec<PolicyFinding>,
 }
 
-impl PartialEq for Ground {
-    /// A named rule is the same ground even if its reason has a changing detail.
-    fn eq(&self, other: &Self) -> bool {
-        self.source == other.source
-            && self.rule == other.rule
-            && (self.rule.is_some() || self.reason == other.reason)
+impl Ground {
+    /// Whether nothing holds a call beyond what a reviewer was shown.
+    pub fn all_covered(grounds: &[Self], shown: &[Self]) -> bool {
+        grounds.iter().all(|ground| shown.iter().any(|shown| shown.covers(ground)))
+    }
+
+    fn covers(&self, other: &Self) -> bool {
+        if self.source != other.source || self.rule != other.rule {
+            return false;
+        }
+        match (self.findings.is_empty(), other.findings.is_empty()) {
+            (false, false) => other.findings.iter().all(|finding| self.findings.contains(finding)),
+            // A named rule is the same ground even if its reason has a changing detail.
+            (true, true) => self.rule.is_some() || self.reason == other.reason,
+            // The policy has begun or ceased to report findings, so only its reason can be compared.
+            _ => self.reason == other.reason && other.findings.len() <= 1,
+        }
     }
 }
 
@@ -91,8 +121,9 @@ impl Tally {
                 source: answer.source.clone(),
                 rule: answer.rule.clone(),
                 reason: answer.reason.clone(),
+                findings: answer.findings.clone(),
             };
-            if !self.grounds.contains(&ground) {
+            if !self.grounds.iter().any(|known| known.covers(&ground)) {
                 self.grounds.push(ground);
             }
         }

@@ -16,6 +16,9 @@ pub fn document(routes: &[Route]) -> Value {
         let id = route.path.contains("{id}").then(|| json!({ "name": "id", "in": "path", "required": true, "schema": { "type": "string", "minLength": 1 } }));
         let query = input["properties"].as_object().into_iter().flatten().filter(|_| !route.takes_body());
         let query = query.map(|(name, schema)| json!({ "name": name, "in": "query", "schema": schema }));
+        let header = |name| json!({ "name": name, "in": "header", "schema": { "type": "string" } });
+        let conditions =
+            ["If-Match", "If-None-Match"].into_iter().filter(|_| route.is_conditional()).map(header);
         let mut success = json!({ "description": route.summary });
         if route.status != StatusCode::NO_CONTENT {
             success["content"] = match route.output {
@@ -26,7 +29,7 @@ pub fn document(routes: &[Route]) -> Value {
         let mut operation = json!({
             "summary": route.summary,
             "x-role": route.role,
-            "parameters": id.into_iter().chain(query).collect::<Vec<_>>(),
+            "parameters": id.into_iter().chain(query).chain(conditions).collect::<Vec<_>>(),
             "responses": { route.status.as_str(): success, "default": { "$ref": "#/components/responses/Problem" } },
         });
         if route.takes_body() {

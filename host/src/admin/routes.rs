@@ -40,6 +40,7 @@ pub(super) struct Asked {
     pub control: Arc<Control>,
     pub actor: Arc<Principal>,
     pub id: String,
+    pub based_on: Precondition,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -47,61 +48,63 @@ pub(super) struct Asked {
 struct Nothing {}
 
 macro_rules! routes {
-    ($control:ident, $actor:ident, $id:ident; $($method:ident $path:literal $role:ident $summary:literal ($input:pat_param, $type:ty) $run:expr;)*) => {
+    ($control:ident, $actor:ident, $id:ident, $based_on:ident; $($method:ident $path:literal $role:ident $summary:literal ($input:pat_param, $type:ty) $run:expr;)*) => {
         vec![$(Route::new(Method::$method, $path, Role::$role, $summary, |asked: Asked, $input: $type| async move {
             #[allow(unused_variables)]
             let ($control, $actor, $id) = (&asked.control, &*asked.actor, asked.id.as_str());
+            #[allow(unused_variables)]
+            let $based_on = &asked.based_on;
             $run
         })),*]
     };
 }
 
 pub fn all() -> Vec<Route> {
-    let mut routes = routes! { control, actor, id;
+    let mut routes = routes! { control, actor, id, based_on;
         GET "status" Member "The state of the whole gateway" (_, Nothing) control.status(actor).await;
         GET "settings" Member "The settings in force" (_, Nothing) control.settings(actor);
         POST "console_links" Member "Make a link that signs the caller in to the console, once" (_, Nothing) control.console_link(actor).await;
         POST "reload" Developer "Read the config file again" (_, Nothing) control.reload_now(actor).await;
 
         GET "mcp_servers" Member "List servers" (paging, Paging) control.servers(actor, &paging);
-        POST "mcp_servers" Developer "Register a server" (edit, ServerEdit) control.add_server(actor, edit).await;
-        PUT "mcp_servers" Developer "Edit, enable or disable a server" (edit, ServerEdit) control.edit_server(actor, edit).await;
+        POST "mcp_servers" Developer "Register a server" (edit, ServerEdit) control.add_server(actor, edit, based_on).await;
+        PUT "mcp_servers" Developer "Edit, enable or disable a server" (edit, ServerEdit) control.edit_server(actor, edit, based_on).await;
         GET "mcp_servers/{id}" Member "Read a server" (_, Nothing) control.server(actor, id);
-        DELETE "mcp_servers/{id}" Developer "Remove a server" (_, Nothing) control.delete_server(actor, id).await;
+        DELETE "mcp_servers/{id}" Developer "Remove a server" (_, Nothing) control.delete_server(actor, id, based_on).await;
         GET "mcp_servers/{id}/diff" Member "What differs from the baseline" (_, Nothing) control.diff_server(actor, id);
         POST "mcp_servers/{id}/probe" Developer "Probe a server now" (probe, ProbeRequest) control.probe_server(actor, id, probe).await;
         POST "mcp_servers/{id}/definitions" Developer "Probe, and return the live definitions" (_, Nothing) control.live_definitions(actor, id).await;
-        POST "mcp_servers/{id}/approve_schema" Developer "Approve a digest as the baseline" (approval, SchemaApproval) control.approve_schema(actor, id, approval).await;
-        POST "mcp_servers/{id}/quarantine" Developer "Quarantine a server" (why, Reason) control.quarantine_server(actor, id, why).await;
+        POST "mcp_servers/{id}/approve_schema" Developer "Approve a digest as the baseline" (approval, SchemaApproval) control.approve_schema(actor, id, approval, based_on).await;
+        POST "mcp_servers/{id}/quarantine" Developer "Quarantine a server" (why, Reason) control.quarantine_server(actor, id, why, based_on).await;
         POST "mcp_servers/{id}/login" Member "Start an OAuth login" (start, LoginStart) control.start_login(actor, id, start).await;
         PUT "mcp_servers/{id}/login" Member "Finish an OAuth login, or enrol a token" (finish, LoginFinish) control.finish_login(actor, id, finish).await;
         DELETE "mcp_servers/{id}/login" Member "Forget a login" (whose, Whose) control.log_out(actor, id, whose).await;
         GET "logins" Member "List logins to servers" (paging, Paging) control.logins(actor, &paging);
 
         GET "skills" Member "List skills" (paging, Paging) control.skills(actor, &paging);
-        POST "skills" Developer "Register a skill" (edit, SkillEdit) control.save_skill(actor, None, edit).await;
+        POST "skills" Developer "Register a skill" (edit, SkillEdit) control.save_skill(actor, None, edit, based_on).await;
         GET "skills/{id}" Member "Read a skill" (_, Nothing) control.skill(actor, id);
-        PUT "skills/{id}" Developer "Update a skill, or tighten its mode" (edit, SkillEdit) control.save_skill(actor, Some(id), edit).await;
-        DELETE "skills/{id}" Developer "Remove a skill" (_, Nothing) control.delete_skill(actor, id).await;
+        PUT "skills/{id}" Developer "Update a skill, or tighten its mode" (edit, SkillEdit) control.save_skill(actor, Some(id), edit, based_on).await;
+        DELETE "skills/{id}" Developer "Remove a skill" (_, Nothing) control.delete_skill(actor, id, based_on).await;
         GET "skills/{id}/text" Developer "The text that was scanned" (_, Nothing) control.skill_text(actor, id).await;
-        POST "skills/{id}/rescan" Developer "Scan a skill again" (_, Nothing) control.rescan_skill(actor, id).await;
-        POST "skills/{id}/approve" Developer "Lift a quarantine for one digest" (approval, SkillApproval) control.approve_skill(actor, id, approval).await;
-        POST "skills/{id}/waive" Admin "Waive one finding for one digest" (waiver, WaiverRequest) control.waive_finding(actor, id, waiver).await;
+        POST "skills/{id}/rescan" Developer "Scan a skill again" (_, Nothing) control.rescan_skill(actor, id, based_on).await;
+        POST "skills/{id}/approve" Developer "Lift a quarantine for one digest" (approval, SkillApproval) control.approve_skill(actor, id, approval, based_on).await;
+        POST "skills/{id}/waive" Admin "Waive one finding for one digest" (waiver, WaiverRequest) control.waive_finding(actor, id, waiver, based_on).await;
 
         GET "policies" Member "List policies" (paging, Paging) control.policies(actor, &paging);
         GET "policies/{id}" Member "Read a policy" (_, Nothing) control.policy(actor, id);
-        PUT "policies/{id}" Developer "Load a revision and serve it" (edit, PolicyEdit) control.put_policy(actor, id, edit, false).await;
-        DELETE "policies/{id}" Developer "Remove a policy" (_, Nothing) control.delete_policy(actor, id).await;
-        POST "policies/{id}/rollback" Developer "Serve an earlier revision" (to, Rollback) control.rollback_policy(actor, id, to).await;
-        PUT "policies/{id}/candidate" Developer "Run a revision in shadow beside the live one" (edit, PolicyEdit) control.put_policy(actor, id, edit, true).await;
-        DELETE "policies/{id}/candidate" Developer "Stop running the candidate" (_, Nothing) control.drop_candidate(actor, id).await.map(drop);
-        POST "policies/{id}/promote" Developer "Enforce the candidate, or a shadow policy" (reviewed, Promotion) control.promote_policy(actor, id, reviewed).await;
+        PUT "policies/{id}" Developer "Load a revision and serve it" (edit, PolicyEdit) control.put_policy(actor, id, edit, false, based_on).await;
+        DELETE "policies/{id}" Developer "Remove a policy" (_, Nothing) control.delete_policy(actor, id, based_on).await;
+        POST "policies/{id}/rollback" Developer "Serve an earlier revision" (to, Rollback) control.rollback_policy(actor, id, to, based_on).await;
+        PUT "policies/{id}/candidate" Developer "Run a revision in shadow beside the live one" (edit, PolicyEdit) control.put_policy(actor, id, edit, true, based_on).await;
+        DELETE "policies/{id}/candidate" Developer "Stop running the candidate" (_, Nothing) control.drop_candidate(actor, id, based_on).await.map(drop);
+        POST "policies/{id}/promote" Developer "Enforce the candidate, or a shadow policy" (reviewed, Promotion) control.promote_policy(actor, id, reviewed, based_on).await;
         GET "policies/{id}/shadow" Developer "Where the shadow differed on live traffic" (filter, EventFilter) control.shadow_report(actor, id, filter).await;
         POST "test" Developer "Judge a call with no effect" (trial, Trial) control.test(actor, trial).await;
         POST "replay" Developer "Judge recorded calls again" (request, ReplayRequest) control.replay(actor, request).await;
         GET "discovered-tools" Member "List tools, and whether a rule covers each" (paging, Paging) control.discovered_tools(actor, &paging);
 
-        PUT "packs/{id}" Developer "Install or update a pack as this policy" (edit, PackEdit) control.put_pack(actor, id, edit).await;
+        PUT "packs/{id}" Developer "Install or update a pack as this policy" (edit, PackEdit) control.put_pack(actor, id, edit, based_on).await;
         POST "packs/{id}/preview" Developer "Verify and test a pack, and say what it would change" (edit, PackEdit) control.preview_pack(actor, id, edit).await;
         GET "trust" Member "List publishers' keys" (paging, Paging) control.trusted_keys(actor, &paging);
         POST "trust" Admin "Trust a publisher's key" (key, PublisherKey) control.trust_key(actor, key).await;
@@ -162,10 +165,10 @@ impl Route {
             let answering = read(input, takes_body).map(|input| run(asked, input));
             Box::pin(async move {
                 let json = serde_json::to_string(&answering?.await?).expect("views have string keys");
-                Ok(if status == StatusCode::NO_CONTENT {
-                    listener::empty(status)
-                } else {
-                    listener::json(status, json)
+                Ok(match status {
+                    StatusCode::NO_CONTENT => listener::empty(status),
+                    _ if is_versioned(path) => with_entity_tag(status, json),
+                    _ => listener::json(status, json),
                 })
             })
         };
@@ -194,6 +197,13 @@ impl Route {
         takes_body(&self.method)
     }
 
+    /// Whether it takes `If-Match`.
+    pub fn is_conditional(&self) -> bool {
+        let only_looks =
+            ["/probe", "/definitions", "/login", "/preview"].iter().any(|action| self.path.ends_with(action));
+        self.method != Method::GET && is_versioned(self.path) && !only_looks
+    }
+
     /// If this route is at the path: its `{id}` there, or nothing.
     pub(super) fn id_in<'a>(&self, path: &'a str) -> Option<&'a str> {
         match self.path.split_once("{id}") {
@@ -203,6 +213,24 @@ impl Route {
                 .filter(|id| !id.is_empty() && !id.contains('/')),
             None => (path == self.path).then_some(""),
         }
+    }
+}
+
+fn is_versioned(path: &str) -> bool {
+    ["mcp_servers", "skills", "policies", "packs"].iter().any(|collection| path.starts_with(collection))
+}
+
+/// A view's `version` is its `ETag` too.
+fn with_entity_tag(status: StatusCode, json: String) -> Response {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: String,
+    }
+    let versioned = serde_json::from_str::<Versioned>(&json);
+    let response = listener::json(status, json);
+    match versioned {
+        Ok(Versioned { version }) => listener::with_header(response, "etag", &format!("\"{version}\"")),
+        Err(_) => response,
     }
 }
 

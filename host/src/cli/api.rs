@@ -8,7 +8,7 @@ use crate::egress::{Channel, Egress, Guard, Outbound, Reply};
 use crate::workspace::Presence;
 use anyhow::{Context, Result, anyhow, bail};
 use callgate_core::json::{self, Document};
-use hyper::Method;
+use hyper::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::io::IsTerminal;
@@ -16,10 +16,23 @@ use std::sync::Arc;
 
 const MOST_BYTES: usize = 512 << 20;
 
+#[derive(Clone)]
 pub struct Api {
     channel: Arc<Channel>,
     token: String,
     pub prints_json: bool,
+    /// From `--if-match`.
+    wanted_version: Option<String>,
+    /// The header that names what its changes are based on.
+    precondition: Option<(&'static str, String)>,
+}
+
+/// The gateway's own words for why it refused a request.
+#[derive(Debug, thiserror::Error)]
+#[error("{detail}")]
+struct Refused {
+    status: StatusCode,
+    detail: String,
 }
 
 /// An answer's JSON text.
@@ -81,11 +94,45 @@ impl Api {
             }
         };
         let channel = channel(config, &format!("{}{API}/", url.trim_end_matches('/')))?;
-        Ok(Some(Self { channel, token: token.trim().to_owned(), prints_json: global.json }))
+        Ok(Some(Self {
+            channel,
+            token: token.trim().to_owned(),
+            prints_json: global.json,
+            wanted_version: global.if_match.clone(),
+            precondition: None,
+        }))
     }
 
     pub fn for_a_person(&self) -> Result<&Self> {
         require_person().map(|()| self)
+    }
+
+    /// For changes to what was read at this version, or with None, to what did not exist.
+    pub fn based_on(&self, version: Option<&str>) -> Self {
+        let precondition = match self.wanted_version.as_deref().or(version) {
+            Some(version) => ("if-match", format!("\"{}\"", version.trim_matches('"'))),
+            None => ("if-none-match", "*".to_owned()),
+        };
+        Self { precondition: Some(precondition), ..self.clone() }
+    }
+
+    /// For changes to a record as it is now.
+    pub async fn based_on_current(&self, path: &str) -> Result<Self> {
+        Ok(self.based_on(self.find(path).await?.as_ref().and_then(|record| record["version"].as_str())))
+    }
+
+    /// None if there is no such record.
+    pub async fn find(&self, path: &str) -> Result<Option<Value>> {
+        match self.get(path).await {
+            Err(error)
+                if error
+                    .downcast_ref::<Refused>()
+                    .is_some_and(|refused| refused.status == StatusCode::NOT_FOUND) =>
+            {
+                Ok(None)
+            }
+            answer => answer?.read().map(Some),
+        }
     }
 
     pub async fn get(&self, path: &str) -> Result<Answer> {
@@ -170,13 +217,14 @@ impl Api {
         let outbound = outbound
             .with("authorization", &format!("Bearer {}", self.token))
             .with("content-type", "application/json");
+        let outbound =
+            self.precondition.iter().fold(outbound, |outbound, (name, value)| outbound.with(name, value));
         let mut reply = self.channel.send(outbound).await.context("the gateway does not answer")?;
         if !reply.status.is_success() {
             let text = reply.text(MOST_BYTES).await?;
-            bail!(
-                "{}",
-                problem_detail(&text).unwrap_or_else(|| format!("the gateway answered {}", reply.status))
-            );
+            let detail =
+                problem_detail(&text).unwrap_or_else(|| format!("the gateway answered {}", reply.status));
+            bail!(Refused { status: reply.status, detail });
         }
         Ok(reply)
     }

@@ -5,6 +5,7 @@ use super::output::{self, BOLD, DIM, paint, safe, state};
 use super::{Global, Outcome};
 use crate::config::Span;
 use crate::control::HoldView;
+use callgate_core::approval::HoldState;
 use callgate_core::verdict::Source;
 use serde_json::json;
 use std::collections::HashSet;
@@ -29,7 +30,7 @@ pub enum ApprovalCommand {
         /// For the audit trail
         #[arg(long)]
         note: Option<String>,
-        /// Also let this caller use this tool, on the same grounds, for this long
+        /// Also let through, for this long, the calls that `show` says a grant covers
         #[arg(long, value_name = "DURATION")]
         grant: Option<Span>,
     },
@@ -74,7 +75,7 @@ impl ApprovalCommand {
                 return api
                     .print_list(
                         "grants",
-                        &["id", "principal", "tool", "granted_by", "expires_at"],
+                        &["id", "principal", "tool", "granted_by", "expires_at", "covers"],
                         "There are no grants.",
                     )
                     .await;
@@ -97,18 +98,27 @@ impl ApprovalCommand {
             }
             Self::Deny { tool, note, .. } => {
                 let tools = callgate_core::globs::Globs::try_from(Vec::from_iter(tool))?;
+                let mut are_all_denied = true;
                 for hold in api.list("approvals?state=pending").await?.items()? {
                     if let Some(id) = hold["id"]
                         .as_str()
                         .filter(|_| tools.matches(hold["tool"].as_str().unwrap_or_default()))
                     {
-                        api.print_done(
-                            &api.post(&at(id, "/deny"), &json!({ "note": note })).await?,
-                            format!("Denied {id}."),
-                        )?;
+                        // One that a colleague has just decided does not keep the others waiting.
+                        match api.post(&at(id, "/deny"), &json!({ "note": note })).await {
+                            Ok(answer) => {
+                                _ = api.print(&answer, |hold: HoldView| {
+                                    say!("{} {}.", decision_on(&hold), safe(id))
+                                })?
+                            }
+                            Err(error) => {
+                                output::error(&error.context(id.to_owned()));
+                                are_all_denied = false;
+                            }
+                        }
                     }
                 }
-                return Ok(true);
+                return Ok(are_all_denied);
             }
         };
         api.print(&answer, |hold| print_hold(&hold))
@@ -141,9 +151,20 @@ async fn watch(api: &Api) -> Outcome {
             _ => continue,
         };
         match api.post(&at(id, action), &decision).await.and_then(|answer| answer.read::<HoldView>()) {
-            Ok(hold) => say!("{}", state(hold.state.name())),
+            Ok(hold) => say!("{}.", decision_on(&hold)),
             Err(error) => output::error(&error),
         }
+    }
+}
+
+fn decision_on(hold: &HoldView) -> String {
+    let done = if hold.state == HoldState::Denied { "Denied" } else { "Approved" };
+    match (&hold.reviewer, &hold.grant) {
+        (Some(reviewer), _) if hold.already_decided => {
+            format!("{} had already {}", safe(reviewer), done.to_lowercase())
+        }
+        (_, Some(grant)) => format!("{done}, with {} until {}", safe(&grant.id), safe(&grant.expires_at)),
+        _ => done.to_owned(),
     }
 }
 
@@ -171,13 +192,30 @@ fn print_hold(hold: &HoldView) {
             Source::Skill(_) | Source::Host => "the host".to_owned(),
         };
         say!("  held by {}: {}", safe(source), safe(&ground.reason));
+        let further = ground
+            .findings
+            .iter()
+            .filter(|finding| matches!(ground.source, Source::Policy(_)) && finding.text != ground.reason);
+        further.for_each(|finding| {
+            say!("    {} {}", safe(&finding.text), paint(DIM, format!("[{}]", finding.id)))
+        });
     }
     hold.findings.iter().for_each(super::skill::print_finding);
     if let Some(reviewer) = &hold.reviewer {
         say!(
-            "  decided by {}{}",
+            "  {}decided by {}{}",
+            if hold.already_decided { "already " } else { "" },
             safe(reviewer),
             safe(hold.note.as_ref().map_or(String::new(), |note| format!(": {note}")))
         );
+    }
+    match &hold.grant {
+        Some(grant) => {
+            say!("  {} covers, until {}: {}", safe(&grant.id), safe(&grant.expires_at), safe(&grant.covers))
+        }
+        None if hold.state == HoldState::Pending => {
+            say!("  a grant would cover: {}", safe(&hold.grant_covers))
+        }
+        None => {}
     }
 }

@@ -7,8 +7,8 @@ use super::{Global, Outcome};
 use crate::config::Source;
 use crate::control::policy_tests::{Case, Moment, TestFile};
 use crate::control::trial::{Explanation, Trial};
+use crate::packs::folder;
 use crate::pipeline::judge_subject;
-use crate::registry::Policy;
 use anyhow::{Context, Result, anyhow, bail};
 use callgate_core::json::Shared;
 use serde_json::json;
@@ -61,7 +61,7 @@ pub struct Eval {
 
 #[derive(clap::Args)]
 pub struct Test {
-    /// A .yaml, .toml or .json file of tests, or a policy's folder
+    /// A .yaml, .toml or .json file of tests, or a policy's or a pack's folder
     #[arg(default_value = "tests.yaml")]
     file: PathBuf,
     #[command(flatten)]
@@ -154,7 +154,7 @@ impl Eval {
                 ..Case::default()
             };
             let mut subject = case.subject(&policies, true).await.with_arguments(arguments);
-            subject.protected = crate::registry::Registry::bare(Arc::new(global.load()?)).protected;
+            subject.protected = Arc::new(crate::registry::protected_places(&global.load()?));
             judge_subject(&policies, Arc::new(subject), Vec::new()).await.into()
         };
         if global.json {
@@ -177,6 +177,9 @@ fn print_explanation(explanation: &Explanation, explain: bool) {
         safe(&explanation.reason),
         by_rule(&explanation.rule)
     );
+    for finding in explanation.findings.iter().filter(|_| explain) {
+        say!("  {} {}", safe(&finding.text), paint(DIM, format!("[{}]", finding.id)));
+    }
     explanation.arguments.iter().for_each(|arguments| say!("sends {}", safe(arguments.raw())));
     for answer in explanation.policies.iter().filter(|answer| explain || answer.backtrace.is_some()) {
         let notes = [(!answer.enforces, " in shadow"), (answer.second_pass, " on the redacted call")]
@@ -195,22 +198,29 @@ fn print_explanation(explanation: &Explanation, explain: bool) {
 }
 
 impl Test {
-    async fn load(&self, global: &Global) -> Result<(Vec<Case>, Vec<Arc<Policy>>)> {
-        let source = Source::read(&std::path::absolute(if self.file.is_dir() {
-            self.file.join("tests.yaml")
-        } else {
-            self.file.clone()
-        })?)?;
+    async fn load(mut self, global: &Global) -> Result<(Vec<Case>, Workbench)> {
+        let path = std::path::absolute(&self.file)?;
+        let source = match path.is_dir() {
+            true => folder::find(&path, &["tests"])?
+                .with_context(|| format!("{} has no tests.yaml", path.display()))?,
+            false => Source::read(&path)?,
+        };
+        // The config's own folder has rules too, but its tests are of all its policies.
+        if path.is_dir() && path.canonicalize().ok() != global.load()?.source.folder().canonicalize().ok() {
+            self.choice.rules_in_folder =
+                folder::find(&path, &["settings", "rules"])?.map(|rules| rules.path);
+        }
         let file: TestFile = source.parse()?;
         if file.tests.is_empty() {
             return Err(source.fault("/tests", "there are no tests").into());
         }
-        let policies = Workbench::chosen(global, &self.choice, Some((&source, &file))).await?.policies;
-        Ok((file.tests, policies))
+        let workbench = Workbench::chosen(global, &self.choice, Some((&source, &file))).await?;
+        Ok((file.tests, workbench))
     }
 
     pub async fn run(self, global: &Global) -> Outcome {
-        let ((cases, policies), mut results) = (self.load(global).await?, Vec::new());
+        let (cases, Workbench { policies, origin, .. }) = self.load(global).await?;
+        let mut results = Vec::new();
         for case in &cases {
             let (result, judgement) = case.run(&policies).await;
             if !global.json {
@@ -227,16 +237,17 @@ impl Test {
         let failed = results.iter().filter(|result| !result.faults.is_empty()).count();
         match global.json {
             true => output::json_of(
-                &json!({ "passed": results.len() - failed, "failed": failed, "tests": results }),
+                &json!({ "tested": origin, "passed": results.len() - failed, "failed": failed, "tests": results }),
             )?,
-            false => say!("{} passed, {failed} failed", results.len() - failed),
+            false => say!("Tested {}\n{} passed, {failed} failed", safe(origin), results.len() - failed),
         }
         Ok(failed == 0)
     }
 
     /// Each figure is for a fresh instance, as the gateway runs it.
     pub async fn bench(self, global: &Global) -> Outcome {
-        let ((cases, policies), mut rows) = (self.load(global).await?, Vec::new());
+        let (cases, Workbench { policies, .. }) = self.load(global).await?;
+        let mut rows = Vec::new();
         for case in &cases {
             let subject = case.subject(&policies, false).await;
             for policy in policies.iter().filter(|policy| policy.judges(&subject.tool, &subject.principal)) {

@@ -1,6 +1,6 @@
 //! `callgate check` and `callgate status`: what is not served, why, and what mends it.
 
-use super::api::Api;
+use super::api::{Answer, Api};
 use super::output::{self, GREEN, RED, YELLOW, cell, paint, safe};
 use super::workbench::Workbench;
 use super::{Global, Outcome};
@@ -84,10 +84,11 @@ impl Check {
             }
         }
         let warnings = [config.warnings(), workbench.warnings(&tools)].concat();
-        let is_well =
-            servers.iter().all(|server| server["attention"].is_null() || server["enabled"] == false);
+        let hook_faults = super::hook::health::faults(&config);
+        let is_well = hook_faults.is_empty()
+            && servers.iter().all(|server| server["attention"].is_null() || server["enabled"] == false);
         if global.json {
-            return output::json_of(&json!({ "ok": is_well, "config": config.source.path, "warnings": warnings, "servers": servers })).map(|()| is_well);
+            return output::json_of(&json!({ "ok": is_well, "config": config.source.path, "warnings": warnings, "servers": servers, "hook_faults": hook_faults })).map(|()| is_well);
         }
         say!("{} {}", paint(GREEN, "ok"), safe(config.source.path.display()));
         workbench
@@ -99,13 +100,16 @@ impl Check {
             say!("{} server {}, {} tools", paint(GREEN, "ok"), cell(&server["name"]), server["tool_count"]);
         }
         print_attention(&servers);
+        hook_faults.iter().for_each(|fault| say!("{} {}", paint(RED, "!"), safe(fault)));
         Ok(is_well)
     }
 }
 
 pub async fn status(global: &Global) -> Outcome {
     let api = Api::connect(global)?;
-    api.print(&api.get("status").await?, |status: Value| {
+    let mut status: Value = api.get("status").await?.read()?;
+    status["hook_faults"] = super::hook::health::faults(&global.load()?).into();
+    api.print(&Answer(status.to_string()), |status: Value| {
         let servers = status["servers"].as_array().cloned().unwrap_or_default();
         let pairs = |object: &Value, join: &str| {
             let pairs = object
@@ -148,7 +152,15 @@ pub async fn status(global: &Global) -> Outcome {
         for (policy, cause) in status["distrusted"].as_object().into_iter().flatten() {
             note(format!("policy {} denies all that it covered: {}", safe(policy), cell(cause)));
         }
-        status["warnings"].as_array().into_iter().flatten().for_each(|warning| note(cell(warning)));
+        for list in ["warnings", "hook_faults"] {
+            status[list].as_array().into_iter().flatten().for_each(|warning| note(cell(warning)));
+        }
+        if status["failed_tasks"].as_array().is_some_and(|tasks| !tasks.is_empty()) {
+            note(format!(
+                "background tasks have ended: {}; restart the gateway",
+                cell(&status["failed_tasks"])
+            ));
+        }
         if let Some(cause) = status["reload_failure"].as_str() {
             note(format!("the files on disk are not what is served: {}", safe(cause)));
         }

@@ -110,7 +110,12 @@ impl Tour<'_> {
         notes.is_poisoned.store(false, Relaxed);
         let digest = control.probe_server(operator, "notes", ProbeRequest::default()).await?.live_digest;
         control
-            .approve_schema(operator, "notes", SchemaApproval { digest, ..SchemaApproval::default() })
+            .approve_schema(
+                operator,
+                "notes",
+                SchemaApproval { digest, ..SchemaApproval::default() },
+                &Default::default(),
+            )
             .await?;
         self.call("list", json!({})).await
     }

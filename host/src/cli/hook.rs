@@ -1,9 +1,12 @@
-//! `callgate hook`: answers Claude Code's PreToolUse hook through the evaluate route.
+//! `callgate hook`: answers Claude Code's hooks through the evaluate route.
 //!
 //! It never answers `allow`, which would skip the client's own prompts. A permitted call prints
 //! nothing; anything else, its own failure too, ends with exit code 2, which blocks.
 
+mod event;
+pub mod health;
 mod install;
+mod loading;
 mod skills;
 
 use super::api::problem_detail;
@@ -13,8 +16,10 @@ use super::{Global, Outcome, output};
 use crate::config::Config;
 use anyhow::{Context, Result, anyhow, bail};
 use callgate_core::json::{self, Object, Shared};
+use callgate_core::text::without_bom;
+use event::Event;
 use hyper::Method;
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use tokio::io::AsyncReadExt;
@@ -38,12 +43,13 @@ impl Hook {
         if let Some(setup) = self.setup {
             return setup.run(global).await;
         }
+        let mut input = String::new();
         let judged = async {
-            let config = global.load()?;
-            let patience = (config.approval_wait.0 + PATIENCE * if self.start { 3 } else { 1 }).min(LONGEST);
-            tokio::time::timeout(patience, judge(&config, self.start))
+            tokio::time::timeout(PATIENCE, read_input(&mut input))
                 .await
-                .context("the gateway did not answer in time")?
+                .context("the hook's input did not end")??;
+            let input = Shared::parse(without_bom(&input)).context("the hook's input is not JSON")?;
+            self.answer(global, &input).await
         };
         let reason = match judged.await {
             Ok(None) => return Ok(true),
@@ -53,51 +59,65 @@ impl Hook {
             }
         };
         let reason = output::safe(reason);
-        let decision = json!({ "hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": reason });
-        let _ = std::io::Write::write_all(
-            &mut std::io::stdout(),
-            format!("{}\n", json!({ "hookSpecificOutput": decision })).as_bytes(),
-        );
+        if let Some(answer) = event::blocking_answer(without_bom(&input), &reason) {
+            let _ = std::io::Write::write_all(&mut std::io::stdout(), format!("{answer}\n").as_bytes());
+        }
         Err(anyhow!(reason))
+    }
+
+    /// Why the event is blocked, if it is.
+    async fn answer(&self, global: &Global, input: &Shared) -> Result<Option<String>> {
+        let (tool, arguments, only_loads) = match Event::read(input)? {
+            Event::Other => return Ok(None),
+            Event::SettingsChange(file) => {
+                let refusal = |fault| {
+                    format!(
+                        "firewall deny: this session keeps Callgate's hook, although {} {fault}",
+                        file.display()
+                    )
+                };
+                return Ok(health::fault_in(&global.load()?, &file).map(refusal));
+            }
+            Event::ToolUse { tool, arguments } => (tool, arguments, false),
+            Event::Load { tool, arguments } => (tool, arguments, true),
+        };
+        let config = global.load()?;
+        let folder = input
+            .value()
+            .string("cwd")
+            .map_or_else(std::env::current_dir, |folder| Ok(PathBuf::from(&*folder)))?;
+        let skills = skills::involved(&config, &tool, arguments.value(), &folder);
+        let project = std::env::var_os("CLAUDE_PROJECT_DIR").map_or(folder, PathBuf::from);
+        if passes_through_gateway(&config, &tool, &project) || only_loads && skills.folders.is_empty() {
+            return Ok(None);
+        }
+        let patience = (config.approval_wait.0 + PATIENCE * if self.start { 3 } else { 1 }).min(LONGEST);
+        let request =
+            Object::new().string("tool", &format!("agent.{tool}")).raw("arguments", arguments.raw());
+        let request = request.maybe("session", input.value().get("session_id").map(json::Value::raw));
+        let judging = evaluate(&config, self.start, request, &skills);
+        tokio::time::timeout(patience, judging).await.context("the gateway did not answer in time")?
     }
 }
 
-/// Why the call is blocked, if it is.
-async fn judge(config: &Config, may_start: bool) -> Result<Option<String>> {
-    let mut text = String::new();
-    tokio::io::stdin().take(MOST_BYTES + 1).read_to_string(&mut text).await?;
+async fn read_input(text: &mut String) -> Result<()> {
+    tokio::io::stdin().take(MOST_BYTES + 1).read_to_string(text).await?;
     anyhow::ensure!(
         text.len() as u64 <= MOST_BYTES,
         "the hook's input is larger than {} MiB",
         MOST_BYTES >> 20
     );
-    let input =
-        Shared::parse(callgate_core::text::without_bom(&text)).context("the hook's input is not JSON")?;
-    let fields = input.value();
-    let folder =
-        fields.string("cwd").map_or_else(std::env::current_dir, |folder| Ok(PathBuf::from(&*folder)))?;
-    // A skill that the user types as a command loads without a tool call.
-    let typed = fields
-        .string("command_name")
-        .filter(|_| fields.get("hook_event_name").is_some_and(|event| event.is_str(install::TYPED_COMMAND)));
-    let (tool, arguments) = match &typed {
-        Some(name) => ("Skill".into(), Shared::parse(Object::new().string("skill", name).finish())?),
-        None => (
-            fields.string("tool_name").context("the hook's input has no tool_name")?,
-            input.get("tool_input").unwrap_or_else(Shared::empty_object),
-        ),
-    };
-    let skills = skills::involved(config, &tool, arguments.value(), &folder);
-    let project = std::env::var_os("CLAUDE_PROJECT_DIR").map_or(folder, PathBuf::from);
-    if passes_through_gateway(config, &tool, &project) || typed.is_some() && skills.folders.is_empty() {
-        return Ok(None);
-    }
+    Ok(())
+}
+
+async fn evaluate(
+    config: &Config,
+    may_start: bool,
+    request: Object,
+    skills: &skills::Involved,
+) -> Result<Option<String>> {
     let link = Link::open(config, "/api/v1/firewall/evaluate", may_start).await?;
-    let mut request = Object::new()
-        .string("tool", &format!("agent.{tool}"))
-        .raw("arguments", arguments.raw())
-        .raw("wait", "true");
-    request = request.maybe("session", fields.get("session_id").map(json::Value::raw));
+    let mut request = request.raw("wait", "true");
     request = match (link.is_local() && !skills.folders.is_empty(), skills.name()) {
         (true, _) => request.raw("skill_folders", &serde_json::to_string(&skills.folders)?),
         (false, Some(name)) => request.string("skill", &name),

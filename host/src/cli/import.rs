@@ -3,7 +3,9 @@
 pub mod client_file;
 pub mod config_file;
 mod convert;
+mod sameness;
 mod undo;
+mod variables;
 
 use super::output::{self, GREEN, YELLOW, paint, safe};
 use super::{Global, Outcome};
@@ -14,13 +16,14 @@ use client_file::{ClientFile, Entry};
 use config_file::ConfigFile;
 use convert::Converted;
 use serde_json::json;
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Import {
-    /// The MCP config of Claude Desktop, Claude Code, Cursor, VS Code or Codex
+    /// The MCP config of Claude Desktop, Claude Code, Cursor, VS Code, Codex or Gemini CLI
     file: PathBuf,
     /// Also rewrite that file, so that the client launches `callgate connect`
     #[arg(long)]
@@ -49,6 +52,7 @@ impl Import {
             bail!("{} has no MCP servers under `mcpServers`, `servers` or `mcp_servers`", path.display());
         }
         let (mut secrets, mut rewrites, mut report) = (Vec::new(), Vec::new(), Vec::new());
+        let mut claimed = BTreeSet::new();
         for entry in &entries {
             let taken = match convert::convert(entry, client.client) {
                 _ if entry.leads_to_gateway(&config) => Err("it goes through Callgate already".to_owned()),
@@ -61,10 +65,16 @@ impl Import {
                 Err(cause) => json!({ "entry": entry.name, "imported": false, "cause": cause }),
                 Ok(converted) => {
                     let (name, sealed) =
-                        file.add_server(&entry.name, &converted, &crate::workspace::key(&config.data_dir)?)?;
+                        file.add_server(&entry.name, &converted, &crate::workspace::key(&config.data_dir)?, |known| {
+// Two entries of one table are two servers, even if they are alike.
+claimed.contains(&(entry.folder.clone(), known.to_owned())) || entries.iter().any(|other| other.name == known && other.folder == entry.folder)
+})?;
+claimed.insert((entry.folder.clone(), name.clone()));
                     rewrites.push((entry, client.connecting(entry, &name, &config)?));
                     secrets.extend(sealed.iter().map(|(name, value)| (name.clone(), Some(value.clone()))));
-                    json!({ "entry": entry.name, "imported": true, "server": name, "secrets": sealed.len() })
+                    let own_name = config_file::slug(&entry.name);
+let namesake = (own_name != name && file.config()?.servers.contains_key(&own_name)).then_some(own_name);
+json!({ "entry": entry.name, "imported": true, "server": name, "secrets": sealed.len(), "namesake": namesake })
                 }
             });
         }
@@ -101,6 +111,12 @@ impl Import {
                     output::cell(&row["server"]),
                     row["secrets"]
                 ),
+            }
+            if let Some(namesake) = row["namesake"].as_str() {
+                say!(
+                    "  {} server {namesake} is another one, so rules for `{namesake}.*` do not cover this",
+                    paint(YELLOW, "note:")
+                );
             }
         }
         match (self.write, rewrites.len()) {

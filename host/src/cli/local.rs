@@ -77,7 +77,7 @@ pub async fn start(config: &Config) -> Result<Presence> {
     if let Some(presence) = Presence::find(&config.data_dir) {
         return Ok(presence);
     }
-    let log_path = config.data_dir.join("gateway.log");
+    let log_path = config.data_dir.join(workspace::LOG_FILE);
     let earlier = log_path.metadata().map_or(0, |log| log.len());
     let earlier = if earlier > LARGEST_LOG { std::fs::remove_file(&log_path).map(|()| 0)? } else { earlier };
     let log = std::fs::File::options().create(true).append(true).mode(0o600).open(&log_path)?;

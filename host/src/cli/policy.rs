@@ -10,8 +10,9 @@ use base64::prelude::*;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
-const FIELDS: [&str; 12] = [
+const FIELDS: [&str; 13] = [
     "name",
+    "version",
     "revision",
     "mode",
     "module",
@@ -158,6 +159,16 @@ impl PolicyCommand {
 
     async fn operate(self, api: &Api) -> Outcome {
         let at = |name: &str, action: &str| format!("policies/{}{action}", segment(name));
+        let changed = match &self {
+            Self::Load { revision, .. } | Self::Shadow { revision, .. } => Some(&revision.name),
+            Self::Enforce { name } | Self::Rollback { name, .. } | Self::Remove { name } => Some(name),
+            _ => None,
+        };
+        let current = match changed {
+            Some(name) => api.find(&at(name, "")).await?.unwrap_or_default(),
+            None => Value::Null,
+        };
+        let api = &api.based_on(current["version"].as_str());
         let answer = match self {
             Self::Show { name } => api.get(&at(&name, "")).await?,
             Self::Load { revision, mode } => {
@@ -175,11 +186,7 @@ impl PolicyCommand {
                 );
             }
             Self::Shadow { revision, .. } => {
-                let is_live = api
-                    .get(&at(&revision.name, ""))
-                    .await
-                    .and_then(|policy| policy.read::<Value>())
-                    .is_ok_and(|policy| policy["enabled"] == true);
+                let is_live = current["enabled"] == true;
                 match revision.edit()? {
                     Some(edit) if is_live => {
                         api.for_a_person()?.put(&at(&revision.name, "/candidate"), &edit).await?
@@ -267,6 +274,9 @@ impl PolicyCommand {
             if let Some(candidate) = policy["candidate"].as_u64() {
                 let name = output::cell(&policy["name"]);
                 say!("\nRevision {candidate} runs in shadow, with no effect. See `callgate policy report {name}`.");
+if policy["candidate_outdated"] == true {
+say!("Another revision has gone live since, so it must be made again before it can be enforced.");
+}
             }
         })
     }

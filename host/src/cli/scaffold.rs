@@ -17,7 +17,7 @@ macro_rules! embedded {
 
 type Files = &'static [(&'static str, &'static str)];
 
-const WIT: Files = embedded!("": "wit/policy.wit");
+const WIT: Files = embedded!("": "wit/policy.wit", "wit/1.1/additions.wit");
 const SDK: Files = embedded!("": "guest-sdk/Cargo.toml", "guest-sdk/src/lib.rs", "guest-sdk/src/call.rs", "guest-sdk/src/component.rs",
     "guest-sdk/src/decision.rs", "guest-sdk/src/json.rs", "guest-sdk/src/setup.rs", "guest-sdk/src/testing.rs");
 const COMMON: Files = embedded!("policies/examples/": "settings.yaml", "tests.yaml");

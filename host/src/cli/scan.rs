@@ -46,8 +46,10 @@ impl Scan {
         let mut inputs = Vec::new();
         for path in &self.paths {
             if path.is_dir() {
-                let (skills, files) = folders::discover(path);
-                inputs.extend(skills.into_iter().chain(files).map(|found| (found, false)));
+                let installed = folders::installed(path);
+                let others = folders::discover(path).1.into_iter().filter(|file| !installed.contains(file));
+                inputs.extend(installed.iter().map(|found| (found.clone(), true)));
+                inputs.extend(others.map(|found| (found, false)));
             } else if path.exists() {
                 inputs.push((path.clone(), true));
             } else {

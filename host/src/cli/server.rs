@@ -6,7 +6,7 @@ mod login;
 use super::api::{Api, segment};
 use super::output::{self, BOLD, DIM, GREEN, RED, paint, safe};
 use super::{Global, Outcome};
-use crate::control::DiffView;
+use crate::control::{ApprovalEffect, DiffView};
 use anyhow::Result;
 use callgate_core::baseline::SchemaStatus;
 use callgate_core::baseline::diff::{Change, Edit, FieldChange};
@@ -17,8 +17,9 @@ use serde_json::{Value, json};
 
 /// Unchanged text longer than this is shown only at its ends.
 const CONTEXT_CHARS: usize = 80;
-const FIELDS: [&str; 15] = [
+const FIELDS: [&str; 16] = [
     "name",
+    "version",
     "endpoint",
     "enabled",
     "login",
@@ -133,6 +134,15 @@ impl ServerCommand {
         }
         let api = Api::connect(global)?;
         let at = |name: &str, action: &str| format!("mcp_servers/{}{action}", segment(name));
+        let api = match &self {
+            Self::Remove { name }
+            | Self::Approve { name, .. }
+            | Self::Quarantine { name, .. }
+            | Self::Disable { name }
+            | Self::Enable { name } => api.based_on_current(&at(name, "")).await?,
+            Self::Add { .. } => api.based_on(None),
+            _ => api,
+        };
         let answer = match self {
             Self::List => {
                 let fields = ["name", "status", "schema_status", "mode", "enabled", "tool_count", "endpoint"];
@@ -186,9 +196,13 @@ impl ServerCommand {
                 api.post(&at(&name, "/probe"), &json!({ "credentials": credentials })).await?
             }
             Self::Approve { name, digest, release } => {
-                api.for_a_person()?
-                    .post(&at(&name, "/approve_schema"), &json!({ "digest": digest, "release": release }))
-                    .await?
+                let approval = json!({ "digest": digest, "release": release });
+                let answer = api.for_a_person()?.post(&at(&name, "/approve_schema"), &approval).await?;
+                let effect = answer.read()?;
+                return api.print(&answer, |server: Value| {
+                    print_server(&server);
+                    print_effect(&effect);
+                });
             }
             Self::Quarantine { name, reason } => {
                 api.post(&at(&name, "/quarantine"), &json!({ "reason": reason })).await?
@@ -201,7 +215,27 @@ impl ServerCommand {
             }
             Self::Lock(_) => return Ok(true),
         };
-        api.print(&answer, |server: Value| output::fields(&server, &FIELDS))
+        api.print(&answer, |server: Value| print_server(&server))
+    }
+}
+
+fn print_server(server: &Value) {
+    output::fields(server, &FIELDS);
+    if let Ok(quarantine) =
+        serde_json::from_value::<crate::control::QuarantineView>(server["quarantine"].clone())
+    {
+        say!("{}", safe(quarantine));
+    }
+}
+
+fn print_effect(effect: &ApprovalEffect) {
+    if effect.already_approved {
+        say!("These definitions had been approved before.");
+    }
+    for (what, names) in [("Released", &effect.released), ("Left out", &effect.excluded)] {
+        if !names.is_empty() {
+            say!("{what}: {}", safe(names.join(", ")));
+        }
     }
 }
 
@@ -222,10 +256,14 @@ async fn review(api: &Api, name: &str, mut exclude: Vec<String>, yes: bool) -> O
     }
     // Findings on text that the server has since taken back are not findings on what is approved.
     let approval = json!({ "digest": diff.live_digest, "release": !diff.reverted, "exclude": exclude });
-    let answer = api.post(&at("approve_schema"), &approval).await?;
-    api.print(&answer, |server: Value| match server["attention"].as_str() {
-        Some(attention) => say!("Approved, but {}", safe(attention)),
-        None => say!("Approved. {} is served.", safe(name)),
+    let answer = api.based_on(Some(&diff.version)).post(&at("approve_schema"), &approval).await?;
+    let effect = answer.read()?;
+    api.print(&answer, |server: Value| {
+        match server["attention"].as_str() {
+            Some(attention) => say!("Approved, but {}", safe(attention)),
+            None => say!("Approved. {} is served.", safe(name)),
+        }
+        print_effect(&effect);
     })
 }
 
@@ -264,6 +302,9 @@ pub fn print_diff(diff: &DiffView) {
                 )
             )
         );
+    }
+    if let Some(quarantine) = &diff.quarantine {
+        say!("{} An approval lifts that.", paint(RED, format!("{quarantine}.")));
     }
     if diff.reverted {
         say!("The server has gone back to its baseline. This is what it had changed:");

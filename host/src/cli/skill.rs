@@ -1,6 +1,6 @@
 //! `callgate skill`.
 
-use super::api::{Api, segment};
+use super::api::{Answer, Api, segment};
 use super::output::{self, BOLD, DIM, name_of, paint, safe, state};
 use super::{Global, Outcome};
 use crate::config::Source;
@@ -85,9 +85,19 @@ fn at(name: &str, action: &str) -> String {
 impl SkillCommand {
     pub async fn run(self, global: &Global) -> Outcome {
         let api = Api::connect(global)?;
+        let api = match &self {
+            Self::Approve { name, .. }
+            | Self::Rescan { name }
+            | Self::Waive { name, .. }
+            | Self::Quarantine { name }
+            | Self::Block { name }
+            | Self::Remove { name } => api.based_on_current(&at(name, "")).await?,
+            Self::Add { .. } => api.based_on(None),
+            _ => api,
+        };
         let answer = match self {
             Self::List => {
-                let fields = ["name", "mode", "scan_verdict", "risk_band", "risk_score", "kind", "source"];
+                let fields = ["id", "mode", "scan_verdict", "risk_band", "risk_score", "kind", "source"];
                 return api.print_list("skills", &fields, "There are no skills.").await;
             }
             Self::Review { name: None, yes } => return review_all(api.for_a_person()?, yes).await,
@@ -143,7 +153,7 @@ fn manifest_of(file: PathBuf, name: Option<String>) -> Result<Value> {
 
 async fn review(api: &Api, skill: &SkillView, yes: bool) -> Outcome {
     if !api.prints_json {
-        let text: SkillText = api.get(&at(&skill.name, "/text")).await?.read()?;
+        let text: SkillText = api.get(&at(&skill.id, "/text")).await?.read()?;
         if text.digest != skill.digest {
             bail!("skill {} changed just now; review it again", skill.name);
         }
@@ -163,10 +173,13 @@ async fn review(api: &Api, skill: &SkillView, yes: bool) -> Outcome {
     if skill.mode == Mode::Allow || !yes && !output::confirm(&format!("Approve {}?", skill.name))? {
         return Ok(skill.mode == Mode::Allow);
     }
-    api.print_done(
-        &api.post(&at(&skill.name, "/approve"), &json!({ "digest": skill.digest })).await?,
-        format!("Approved {}.", skill.name),
-    )
+    api.print_done(&approve(api, skill).await?, format!("Approved {}.", skill.name))
+}
+
+async fn approve(api: &Api, skill: &SkillView) -> Result<Answer> {
+    api.based_on(Some(&skill.version))
+        .post(&at(&skill.id, "/approve"), &json!({ "digest": skill.digest }))
+        .await
 }
 
 /// Offers all the held skills that scanned clean in one question, and then each of the others.
@@ -192,13 +205,13 @@ pub async fn review_all(api: &Api, yes: bool) -> Outcome {
     if !routine.is_empty() {
         output::table(
             &routine.iter().map(|skill| json!(skill)).collect::<Vec<_>>(),
-            &["name", "scan_verdict", "risk_band", "folder"],
+            &["id", "scan_verdict", "risk_band", "folder"],
             "",
         );
         if yes || output::confirm(&format!("Approve these {} skill(s), which scanned clean?", routine.len()))?
         {
             for skill in &routine {
-                api.post(&at(&skill.name, "/approve"), &json!({ "digest": skill.digest })).await?;
+                approve(api, skill).await?;
             }
             say!("Approved {} skill(s).", routine.len());
         }
@@ -207,7 +220,7 @@ pub async fn review_all(api: &Api, yes: bool) -> Outcome {
         match yes || skill.assessment.mode() == Mode::Block {
             true => say!(
                 "{} stays in {}; run `callgate skill review {0}`",
-                safe(&skill.name),
+                safe(&skill.id),
                 state(&name_of(skill.mode))
             ),
             false => _ = review(api, skill, false).await?,
@@ -240,11 +253,11 @@ fn print_text(text: &SkillText, is_shown: impl Fn(&str) -> bool) {
 fn print_skill(skill: &SkillView) {
     say!(
         "{}  {}  {}",
-        paint(BOLD, &skill.name),
+        paint(BOLD, &skill.id),
         state(&name_of(skill.mode)),
         paint(DIM, format!("{} from {}", name_of(skill.kind), name_of(skill.source)))
     );
-    say!("{}", paint(DIM, format!("  digest {}", skill.digest)));
+    say!("{}", paint(DIM, format!("  digest {}, version {}", skill.digest, skill.version)));
     print_assessment(&skill.assessment, Severity::Info);
 }
 

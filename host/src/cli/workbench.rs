@@ -20,18 +20,23 @@ use std::sync::Arc;
 /// Which policy an author means.
 #[derive(clap::Args, Default)]
 pub(super) struct Choice {
-    /// builtin:NAME or a .wasm file [default: policy.wasm here, or else the config's policies]
+    /// builtin:NAME or a .wasm file [default: the pack or policy.wasm here, or else the config's policies]
     #[arg(long)]
     pub module: Option<String>,
     /// A .yaml, .toml or .json file; alone, it is rules for builtin:rules [default: settings.yaml beside the module]
     #[arg(long, value_name = "FILE")]
     pub settings: Option<PathBuf>,
+    /// The rules of a folder that was named, for when nothing else is.
+    #[arg(skip)]
+    pub rules_in_folder: Option<PathBuf>,
 }
 
 /// Loaded policies, and the drafts that say where their settings stand.
 pub struct Workbench {
     pub policies: Vec<Arc<Policy>>,
     drafts: Vec<Draft>,
+    /// In words, as in "the pack in FOLDER".
+    pub origin: String,
 }
 
 impl Workbench {
@@ -88,6 +93,13 @@ impl Workbench {
         {
             bail!("there is no policy.wasm yet; run `callgate policy build`");
         }
+        let is_unchosen = choice.module.is_none()
+            && choice.settings.is_none()
+            && written_module.is_none()
+            && written_settings.is_none();
+        if is_unchosen && beside("pack.toml").is_some() {
+            return Self::of_pack(&config, folder).await;
+        }
         if let Some((source, _)) = tests {
             draft.take_from(
                 source,
@@ -105,8 +117,13 @@ impl Workbench {
             .as_ref()
             .map(|module| Path::new(module).with_file_name("settings.yaml"))
             .filter(|file| file.exists() && written_settings.is_none());
-        match choice.settings.clone().or(beside_module) {
-            Some(file) => draft.set_settings(Source::read(&file)?)?,
+        let settings = choice
+            .settings
+            .clone()
+            .or(beside_module)
+            .or(choice.rules_in_folder.clone().filter(|_| is_unchosen));
+        match &settings {
+            Some(file) => draft.set_settings(Source::read(file)?)?,
             None if module.is_none() && written_module.is_none() && written_settings.is_none() => {
                 return Self::of_config(&config).await;
             }
@@ -114,7 +131,22 @@ impl Workbench {
         }
         // An author tries a policy with all that an operator could grant it.
         (draft.spec.grants, draft.spec.mode) = ([Grant::State, Grant::Results].into(), PolicyMode::Enforce);
-        Self::load(&config, vec![(String::new(), draft)]).await
+        let module = module.as_deref().or(written_module).unwrap_or("builtin:rules");
+        let origin = match settings {
+            Some(file) => format!("{module} with {}", file.display()),
+            None if written_settings.is_some() => format!("{module} with the test file's settings"),
+            None => module.to_owned(),
+        };
+        Ok(Self { origin, ..Self::load(&config, vec![(String::new(), draft)]).await? })
+    }
+
+    /// The pack as it would be built, with the grants that it asks for and no others.
+    async fn of_pack(config: &Config, folder: &Path) -> Result<Self> {
+        let built = crate::packs::folder::build(folder)?;
+        let draft = prepare::draft_under_test(&built.pack, &Default::default(), built.settings)?;
+        let manifest = &built.pack.manifest;
+        let origin = format!("the pack {} {} in {}", manifest.id(), manifest.version, folder.display());
+        Ok(Self { origin, ..Self::load(config, vec![(manifest.name.clone(), draft)]).await? })
     }
 
     /// A policy with no name gets the one that it gives itself.
@@ -130,6 +162,7 @@ impl Workbench {
         Ok(Self {
             policies: drafts.iter().zip(guests).map(policy).collect(),
             drafts: drafts.into_iter().map(|(_, draft)| draft).collect(),
+            origin: format!("the policies of {}", config.source.path.display()),
         })
     }
 

@@ -44,6 +44,8 @@ pub struct ServerConfig {
     pub env: BTreeMap<String, String>,
     pub cwd: Option<String>,
     pub isolation: Isolation,
+    /// With `isolation = "project"`: which folders the server is told that it may work in.
+    pub roots: Option<Roots>,
     /// Left out, the newest revision that the server speaks.
     pub protocol: Option<Revision>,
     /// What the server is told that clients can do.
@@ -60,6 +62,15 @@ pub struct ServerConfig {
     pub probe_timeout: Option<Span>,
     /// How long an unused project or session connection is kept.
     pub idle_timeout: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Roots {
+    /// Those that the client gives, or none, as without the gateway.
+    Client,
+    /// The project's folder.
+    Project,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -147,6 +158,7 @@ impl Default for ServerConfig {
             env: BTreeMap::new(),
             cwd: None,
             isolation: Isolation::Shared,
+            roots: None,
             protocol: None,
             client_features: ClientFeature::ALL.to_vec(),
             forward_meta: Vec::new(),

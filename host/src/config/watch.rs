@@ -26,6 +26,11 @@ impl Watcher {
         Self { seen: paths.iter().map(|path| stamp(path)).collect(), writers: Writers::new(&paths), paths }
     }
 
+    /// Whether the files are as they were last seen, with no write under way.
+    pub fn is_settled(&mut self) -> bool {
+        !self.writers.any() && self.paths.iter().map(|path| stamp(path)).eq(self.seen.iter().copied())
+    }
+
     /// Waits until something has changed, has been still for a while, and is no longer being written.
     pub async fn changed(&mut self) {
         let (mut latest, mut since) = (self.seen.clone(), Instant::now());

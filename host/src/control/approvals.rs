@@ -3,10 +3,11 @@
 use super::{Control, Done, Error, Page, Paging, invalid, not_found, require};
 use crate::auth::Principal;
 use crate::config::Span;
-use crate::store::{GrantRecord, Role};
+use crate::store::{Role, Transaction};
 use crate::telemetry::{now, timestamp};
-use callgate_core::approval::{Hold, HoldState, Review, ReviewError};
+use callgate_core::approval::{Hold, HoldState, Review, ReviewError, TimedGrant, describe_coverage};
 use callgate_core::json::Shared;
+use callgate_core::skill::SkillId;
 use callgate_core::skill::scan::{Finding, Severity};
 use callgate_core::text::plain;
 use callgate_core::verdict::Ground;
@@ -37,6 +38,12 @@ pub struct HoldView {
     pub expires_at: String,
     pub reviewer: Option<String>,
     pub note: Option<String>,
+    /// What a grant that came with an approval of this call would let through.
+    pub grant_covers: String,
+    /// The grant that came with its approval or let it through, while that lasts.
+    pub grant: Option<GrantView>,
+    /// In the answer to a decision: the same one had been made before, so this one changed nothing.
+    pub already_decided: bool,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -52,18 +59,33 @@ pub struct HoldFilter {
 pub struct Decision {
     /// The caller reads it after a denial.
     pub note: Option<String>,
-    /// With an approval: also let this caller use this tool, on the same grounds, for this long.
+    /// With an approval: also let this caller use this tool, for this long, as far as `grant_covers` says.
     pub grant: Option<Span>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct GrantView {
     pub id: String,
     pub principal: String,
     pub tool: String,
     pub grounds: Vec<Ground>,
+    pub covers: String,
     pub granted_by: String,
     pub expires_at: String,
+}
+
+impl GrantView {
+    fn of(id: &str, grant: &TimedGrant) -> Self {
+        Self {
+            id: id.to_owned(),
+            principal: grant.principal.clone(),
+            tool: grant.tool.clone(),
+            grounds: grant.grounds.clone(),
+            covers: describe_coverage(&grant.principal, &grant.tool, &grant.grounds),
+            granted_by: grant.granted_by.clone(),
+            expires_at: timestamp(grant.expires_at),
+        }
+    }
 }
 
 impl Control {
@@ -96,17 +118,6 @@ impl Control {
         approve: bool,
         decision: Decision,
     ) -> Done<HoldView> {
-        Ok(self.settle_hold(actor, id, approve, decision).await?.0)
-    }
-
-    /// Also says whether this was the first decision, rather than a repeat of it.
-    pub(super) async fn settle_hold(
-        &self,
-        actor: &Principal,
-        id: &str,
-        approve: bool,
-        decision: Decision,
-    ) -> Done<(HoldView, bool)> {
         require(actor, Role::Developer)?;
         if decision.grant.is_some_and(|span| !approve || span > LONGEST_GRANT) {
             return Err(invalid("a grant goes with an approval, and lasts at most 30 days"));
@@ -116,50 +127,33 @@ impl Control {
             let hold = change.holds.get(id).cloned().ok_or_else(|| not_found("hold", id))?;
             let review = Review { reviewer: actor.name.clone(), note: note.clone(), at: change.now };
             let as_person = Review { reviewer: actor.person().to_owned(), ..review.clone() };
-            let decided = hold.decide(approve, as_person).and_then(|_| hold.decide(approve, review)).map_err(|error| match error {
-                ReviewError::OwnCall => Error::Forbidden(error.to_string()),
-                ReviewError::Settled(_) => Error::Conflict(error.to_string()),
-            })?;
-            let Some(decided) = decided else { return Done::Ok((Hold::clone(&hold), false)) };
-            change.put(id, decided.clone());
-            let (principal, tool) = (&hold.binding.principal, &hold.binding.tool);
-            let detail = json!({ "principal": principal, "tool": tool, "arguments_digest": hold.binding.outgoing, "note": note });
-            change.audit(&actor.name, if approve { "approval.approve" } else { "approval.deny" }, id, detail);
-            if let Some(span) = decision.grant {
-                let (grant_id, expires_at) = (crate::seal::random_id("grant"), change.now + span.millis());
-                let (definition, grounds, granted_by) = (hold.binding.definition, hold.grounds.clone(), actor.name.clone());
-                change.put(&grant_id, GrantRecord { principal: principal.clone(), tool: tool.clone(), definition, grounds, granted_by, expires_at });
-                change.audit(&actor.name, "grant.create", &grant_id, json!({ "principal": principal, "tool": tool, "expires_at": timestamp(expires_at) }));
+            match hold.decide(approve, as_person).and_then(|_| hold.decide(approve, review)) {
+                Ok(decided) => Ok((store_decision(change, &actor.name, decided, decision.grant), false)),
+                Err(error @ ReviewError::OwnCall) => Err(Error::Forbidden(error.to_string())),
+                Err(ReviewError::Settled(state)) => {
+                    check_repeat(&hold, state, approve, note.as_deref(), decision.grant)
+                        .map(|()| (Hold::clone(&hold), true))
+                }
             }
-            Ok((decided, true))
         });
-        let (hold, is_first) = decided.await?;
-        Ok((self.hold_view(&hold, usize::MAX).await?, is_first))
+        let (hold, already_decided) = decided.await?;
+        Ok(HoldView { already_decided, ..self.hold_view(&hold, usize::MAX).await? })
     }
 
     pub fn grants(&self, actor: &Principal, paging: &Paging) -> Done<Page<GrantView>> {
         require(actor, Role::Developer)?;
-        paging.of(
-            self.store.state().grants.iter().filter(|(_, grant)| grant.expires_at > now()),
-            |id, grant| {
-                let GrantRecord { principal, tool, grounds, granted_by, expires_at, .. } =
-                    GrantRecord::clone(grant);
-                GrantView {
-                    id: id.to_owned(),
-                    principal,
-                    tool,
-                    grounds,
-                    granted_by,
-                    expires_at: timestamp(expires_at),
-                }
-            },
-        )
+        let state = self.store.state();
+        paging.of(state.grants.iter().filter(|(_, grant)| grant.expires_at > now()), |id, grant| {
+            GrantView::of(id, grant)
+        })
     }
 
     pub async fn revoke_grant(&self, actor: &Principal, id: &str) -> Done<()> {
         require(actor, Role::Developer)?;
         let revoked = self.store.transact(|change| {
-            change.delete::<GrantRecord>(id).ok_or_else(|| not_found("grant", id))?;
+            if !change.revoke_grant(id) {
+                return Err(not_found("grant", id));
+            }
             change.audit(&actor.name, "grant.revoke", id, json!({}));
             Ok(())
         });
@@ -170,11 +164,12 @@ impl Control {
         let arguments =
             Some(self.store.held_arguments(&hold.id).await?).filter(|text| text.len() <= most_bytes);
         let state = self.store.state();
-        let findings = hold
-            .skills
+        let skills: Vec<SkillId> = hold.skills.iter().filter_map(|key| SkillId::from_key(key)).collect();
+        let findings = skills
             .iter()
-            .filter_map(|skill| state.skills.get(skill))
+            .filter_map(|id| state.skill(id))
             .flat_map(|record| &record.skill.assessment.findings);
+        let grant = hold.grant.as_ref().and_then(|id| Some((id, state.grants.get(id)?)));
         Ok(HoldView {
             id: hold.id.clone(),
             state: hold.state(now()),
@@ -184,7 +179,7 @@ impl Control {
             arguments: arguments.and_then(|text| Shared::parse(text).ok()),
             reason: hold.grounds.iter().map(|ground| ground.reason.as_str()).collect::<Vec<_>>().join("; "),
             grounds: hold.grounds.clone(),
-            skills: hold.skills.clone(),
+            skills: skills.iter().map(|id| state.shown_skill_id(id)).collect(),
             findings: findings
                 .filter(|finding| finding.severity > Severity::Info)
                 .take(50)
@@ -194,6 +189,60 @@ impl Control {
             expires_at: timestamp(hold.expires_at),
             reviewer: hold.review.as_ref().map(|review| review.reviewer.clone()),
             note: hold.review.as_ref().and_then(|review| review.note.clone()),
+            grant_covers: describe_coverage(&hold.binding.principal, &hold.binding.tool, &hold.grounds),
+            grant: grant
+                .filter(|(_, grant)| grant.expires_at > now())
+                .map(|(id, grant)| GrantView::of(id, grant)),
+            already_decided: false,
         })
     }
+}
+
+fn store_decision(change: &mut Transaction, actor: &str, mut hold: Hold, grant: Option<Span>) -> Hold {
+    let binding = hold.binding.clone();
+    let note = hold.review.as_ref().and_then(|review| review.note.as_ref());
+    let detail = json!({ "principal": binding.principal, "tool": binding.tool, "arguments_digest": binding.outgoing, "note": note });
+    let action =
+        if hold.state(change.now) == HoldState::Denied { "approval.deny" } else { "approval.approve" };
+    change.audit(actor, action, &hold.id, detail);
+    if let Some(span) = grant {
+        let id = crate::seal::random_id("grant");
+        let (tied, grant) = hold.with_grant(&id, actor, change.now + span.millis());
+        let GrantView { principal, tool, covers, expires_at, .. } = GrantView::of(&id, &grant);
+        let detail =
+            json!({ "principal": principal, "tool": tool, "covers": covers, "expires_at": expires_at });
+        change.audit(actor, "grant.create", &id, detail);
+        change.put(&id, grant);
+        hold = tied;
+    }
+    change.put(&hold.id, hold.clone());
+    hold
+}
+
+/// Repeating a decision is no error, as long as nothing that was asked for is dropped.
+fn check_repeat(
+    hold: &Hold,
+    state: HoldState,
+    approve: bool,
+    note: Option<&str>,
+    grant: Option<Span>,
+) -> Done<()> {
+    let Some(review) = hold.review.as_ref().filter(|_| state != HoldState::Expired) else {
+        return Err(Error::Conflict(ReviewError::Settled(state).to_string()));
+    };
+    let dropped = if approve == (state == HoldState::Denied) {
+        "the first decision stands"
+    } else if grant.is_some() {
+        "no grant was made now"
+    } else if note.is_some_and(|note| Some(note) != review.note.as_deref()) {
+        "this note was not kept"
+    } else {
+        return Ok(());
+    };
+    let done = if state == HoldState::Denied { "denied" } else { "approved" };
+    Err(Error::Conflict(format!(
+        "the hold is already {done}, by {} at {}; {dropped}",
+        review.reviewer,
+        timestamp(review.at)
+    )))
 }

@@ -1,26 +1,35 @@
 //! Reviewing what a server changed, approving it, and quarantining a server.
 
 use super::publish::lens;
+use super::servers::check_version;
 use super::skills::{note_new_tools, release, sync_server_skill};
-use super::{Control, Done, Error, ServerView, require};
+use super::{Control, Done, Error, Precondition, QuarantineView, ServerView, require};
 use crate::auth::Principal;
-use crate::store::{Role, ServerRecord};
+use crate::registry::Server;
+use crate::store::{Quarantine, Role, ServerRecord, Transaction};
 use callgate_core::baseline::diff::{Change, Edit, diff};
 use callgate_core::baseline::{Definitions, Fingerprint, SchemaStatus};
 use callgate_core::digest::Digest;
 use callgate_core::mcp::Revision;
 use callgate_core::skill::scan::{Finding, Severity, scan};
-use callgate_core::skill::{Content, PartKind};
+use callgate_core::skill::{Content, Mode, PartKind, SkillId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+pub(super) const QUARANTINED: &str = "quarantined it";
+const REASON_BYTES: usize = 1000;
+
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct DiffView {
     pub id: String,
+    /// The server's, which `If-Match` takes.
+    pub version: String,
     pub schema_status: SchemaStatus,
+    /// An approval lifts it.
+    pub quarantine: Option<QuarantineView>,
     pub baseline_digest: Option<Digest>,
     /// What `approve_schema` takes.
     pub live_digest: Option<Digest>,
@@ -43,6 +52,25 @@ pub struct SchemaApproval {
     pub release: bool,
     /// Tools to leave out of the baseline from now on.
     pub exclude: BTreeSet<String>,
+}
+
+/// The server after an approval, and what the approval did.
+#[derive(Serialize, JsonSchema)]
+pub struct ApprovedServer {
+    #[serde(flatten)]
+    pub server: ServerView,
+    #[serde(flatten)]
+    pub effect: ApprovalEffect,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ApprovalEffect {
+    /// These definitions were the baseline before.
+    pub already_approved: bool,
+    /// The skills whose quarantine it lifted.
+    pub released: Vec<String>,
+    /// The tools that it left out.
+    pub excluded: Vec<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -78,7 +106,9 @@ impl Control {
         };
         Ok(DiffView {
             id: name.to_owned(),
+            version: server.record.stamp.version(),
             schema_status: pin.status(),
+            quarantine: QuarantineView::of(&server.record),
             baseline_digest: server.catalog.digest,
             live_digest: server.live_digest,
             reverted: pin.has_reverted(),
@@ -102,9 +132,12 @@ impl Control {
         actor: &Principal,
         name: &str,
         approval: SchemaApproval,
-    ) -> Done<ServerView> {
+        based_on: &Precondition,
+    ) -> Done<ApprovedServer> {
         require(actor, Role::Developer)?;
         let server = self.find_server(name)?;
+        // Checked before the probe too, which would start a quarantined server with its credentials.
+        check_version(based_on, name, &server.record)?;
         // Without a digest, only what was on record before this probe can have been reviewed.
         let on_record = server
             .live_digest
@@ -129,60 +162,107 @@ impl Control {
                 file.display()
             )));
         }
-        self.change(|change| {
-            let mut record = ServerRecord::clone(&change.servers.get(name).cloned().unwrap_or_default());
-            let is_quarantined = |record: &ServerRecord| record.pin.status() == SchemaStatus::Quarantined;
-            if is_quarantined(&record) && !is_quarantined(&server.record) {
-                return Err(Error::Conflict(format!("server {name} was quarantined during the approval")));
+        let approved = self.change(|change| {
+            let record = change.servers.get(name).cloned().unwrap_or_default();
+            check_version(based_on, name, &record)?;
+            let quarantined_at =
+                |record: &ServerRecord| record.quarantine.as_ref().map(|quarantine| quarantine.at);
+            if let Some(quarantine) = QuarantineView::of(&record)
+                .filter(|_| quarantined_at(&record) != quarantined_at(&server.record))
+            {
+                return Err(Error::Conflict(format!(
+                    "server {name} was quarantined during the approval: {quarantine}"
+                )));
             }
-            let earlier = record.pin.baseline().cloned();
-            record.pin = record
-                .pin
-                .approve(&fresh, approval.digest, &lens(&server.config, &record))
-                .map_err(|error| Error::Conflict(error.to_string()))?;
-            record.rejected.extend(
-                approval
-                    .exclude
-                    .iter()
-                    .filter(|tool| fresh.tools.iter().any(|known| known.name == **tool))
-                    .cloned(),
-            );
-            let approved = lens(&server.config, &record)
-                .narrow(Definitions::clone(record.pin.baseline().unwrap_or(&fresh)));
-            change.put(name, record);
-            sync_server_skill(change, name, &server.config);
-            let new_tools = note_new_tools(change, name, earlier.as_ref(), &approved);
-            if approval.release {
-                let has_findings = change
-                    .skills
-                    .get(name)
-                    .is_some_and(|own| own.skill.assessment.mode() > callgate_core::skill::Mode::Allow);
-                new_tools
-                    .iter()
-                    .map(String::as_str)
-                    .chain(has_findings.then_some(name))
-                    .for_each(|skill| release(change, &actor.name, skill));
-            }
-            let detail =
-                json!({ "digest": digest, "released": approval.release, "excluded": approval.exclude });
-            change.audit(&actor.name, "server.approve_schema", name, detail);
-            Ok(())
-        })
-        .await?;
-        self.settled_server(name).await
+            store_approval(change, &actor.name, &server, &fresh, &approval)
+        });
+        let effect = approved.await?;
+        Ok(ApprovedServer { server: self.settled_server(name).await?, effect })
     }
 
-    pub async fn quarantine_server(&self, actor: &Principal, name: &str, why: Reason) -> Done<ServerView> {
+    pub async fn quarantine_server(
+        &self,
+        actor: &Principal,
+        name: &str,
+        why: Reason,
+        based_on: &Precondition,
+    ) -> Done<ServerView> {
         require(actor, Role::Developer)?;
-        self.find_server(name)?.vitals.set_closing(true);
-        self.change(|change| {
+        let server = self.find_server(name)?;
+        check_version(based_on, name, &server.record)?;
+        // It closes at once, and stays closed even if the store fails.
+        server.vitals.set_closing(true);
+        let reason = why
+            .reason
+            .map(|reason| callgate_core::text::plain(reason, REASON_BYTES))
+            .filter(|reason| !reason.is_empty());
+        let quarantined = self.change(|change| {
             let record = change.servers.get(name).cloned().unwrap_or_default();
-            change.put(name, ServerRecord { pin: record.pin.quarantine(), ..ServerRecord::clone(&record) });
+            check_version(based_on, name, &record)?;
+            let quarantined = ServerRecord {
+                pin: record.pin.quarantine(),
+                quarantine: Some(Quarantine {
+                    by: actor.name.clone(),
+                    reason: reason.clone(),
+                    at: change.now,
+                }),
+                stamp: change.stamp(&actor.name, QUARANTINED),
+                ..ServerRecord::clone(&record)
+            };
+            change.put(name, quarantined);
             change.void_approvals_of_server(name);
-            change.audit(&actor.name, "server.quarantine", name, json!({ "reason": why.reason }));
+            change.audit(&actor.name, "server.quarantine", name, json!({ "reason": reason }));
             Ok(())
-        })
-        .await?;
+        });
+        quarantined.await.inspect_err(|error| server.vitals.set_closing(matches!(error, Error::Store(_))))?;
         Ok(ServerView::of(&*self.find_server(name)?))
     }
+}
+
+fn store_approval(
+    change: &mut Transaction,
+    actor: &str,
+    server: &Server,
+    fresh: &Arc<Definitions>,
+    approval: &SchemaApproval,
+) -> Done<ApprovalEffect> {
+    let name = &*server.name;
+    let mut record = ServerRecord::clone(&change.servers.get(name).cloned().unwrap_or_default());
+    let earlier = record.pin.baseline().cloned();
+    let was_open = record.pin.status() == SchemaStatus::Verified;
+    let seen_through = lens(&server.config, &record);
+    record.pin = record
+        .pin
+        .approve(fresh, approval.digest, &seen_through)
+        .map_err(|error| Error::Conflict(error.to_string()))?;
+    record.quarantine = None;
+
+    let is_served =
+        |tool: &&String| seen_through.admits(tool) && fresh.tools.iter().any(|known| known.name == **tool);
+    let excluded: Vec<String> = approval.exclude.iter().filter(is_served).cloned().collect();
+    record.rejected.extend(excluded.iter().cloned());
+    let approved =
+        lens(&server.config, &record).narrow(Definitions::clone(record.pin.baseline().unwrap_or(fresh)));
+    let digest = Fingerprint::of(fresh, &seen_through).digest;
+    let already_approved = was_open
+        && earlier.as_ref().is_some_and(|earlier| Fingerprint::of(earlier, &seen_through).digest == digest);
+    let changes_record = !already_approved || !excluded.is_empty();
+    if changes_record {
+        record.stamp = change.stamp(actor, "approved its definitions");
+        change.put(name, record);
+    }
+    sync_server_skill(change, name, &server.config);
+
+    let mut held = note_new_tools(change, name, earlier.as_ref(), &approved);
+    let own = SkillId::server(name);
+    held.extend(
+        change.skill(&own).is_some_and(|own| own.skill.assessment.mode() > Mode::Allow).then_some(own),
+    );
+    held.retain(|skill| approval.release && release(change, actor, skill));
+    let released: Vec<String> = held.iter().map(|skill| change.shown_skill_id(skill)).collect();
+    if changes_record || !released.is_empty() {
+        let detail = json!({ "digest": digest, "released": !released.is_empty(), "excluded": excluded });
+        change.audit(actor, "server.approve_schema", name, detail);
+    }
+    Ok(ApprovalEffect { already_approved, released, excluded })
 }

@@ -10,7 +10,7 @@ use crate::telemetry::{now, parse_timestamp, timestamp};
 use callgate_core::Millis;
 use callgate_core::globs::Globs;
 use callgate_core::json::{Document, Shared};
-use callgate_core::verdict::{Source, Verdict};
+use callgate_core::verdict::{PolicyFinding, Source, Verdict};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -31,6 +31,8 @@ pub struct EventView {
     pub policy: Option<Arc<str>>,
     pub revision: Option<u32>,
     pub rule: Option<String>,
+    /// What the deciding answer rests on.
+    pub findings: Vec<PolicyFinding>,
     /// The revision of every enforcing policy that judged the call.
     pub revisions: BTreeMap<Arc<str>, u32>,
     pub shadow: Vec<Shadowed>,
@@ -185,6 +187,7 @@ impl Control {
             revision: policy.as_ref().and_then(|name| revisions.get(name)).copied(),
             policy,
             rule: detail.rule.map(String::from),
+            findings: detail.findings.into_owned(),
             revisions,
             shadow: detail.shadow.iter().map(masked).collect(),
             failures: detail.failures.iter().map(|failure| mask_secrets(failure)).collect(),

@@ -1,8 +1,12 @@
-//! Skills and plugins as folders on disk.
+//! Skills and plugins as folders on disk, and commands and subagents as files.
+
+mod prompt_file;
 
 use crate::config::{Source, watch};
 use callgate_core::digest::Digest;
+use callgate_core::skill::scan::{FrontMatter, salvage};
 use callgate_core::skill::{Content, Kind, Part, PartKind};
+pub use prompt_file::{PromptFile, PromptKind};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
@@ -43,19 +47,34 @@ pub fn discover(root: &Path) -> (Vec<PathBuf>, Vec<PathBuf>) {
     (skills, files)
 }
 
-/// A plugin's name from its manifest, or else the folder's own.
+/// Every skill, plugin, command and subagent at or below a folder.
+pub fn installed(root: &Path) -> Vec<PathBuf> {
+    let (skills, files) = discover(root);
+    // What lies above the root says nothing of its files.
+    let is_prompt = |file: &PathBuf| {
+        PromptFile::at(file.strip_prefix(root.parent().unwrap_or(root)).unwrap_or(file)).is_some()
+    };
+    skills.into_iter().chain(files.into_iter().filter(is_prompt)).collect()
+}
+
+/// A command's or subagent's name, a plugin's from its manifest, or else the folder's own.
 pub fn name_of(folder: &Path) -> String {
+    if let Some(file) = PromptFile::at(folder).filter(|_| folder.is_file()) {
+        return file.name();
+    }
     let manifest = read_regular(&folder.join(PLUGIN_MANIFEST))
         .and_then(|manifest| manifest.parse::<serde_json::Value>().ok());
     let name = manifest.and_then(|manifest| Some(manifest["name"].as_str()?.to_owned()));
     name.unwrap_or_else(|| folder.file_name().unwrap_or_default().to_string_lossy().into_owned())
 }
 
-/// The name in a skill's front matter, under which a client may load it too.
-pub fn declared_name(folder: &Path) -> Option<String> {
-    callgate_core::skill::scan::FrontMatter::read(&read_regular(&in_any_case(folder, "SKILL.md")?)?.text)
-        .ok()?
-        .name
+/// Of a file, or of a folder's `SKILL.md`.
+pub fn front_matter(path: &Path) -> Option<FrontMatter> {
+    let file = if path.is_dir() { in_any_case(path, "SKILL.md")? } else { path.to_owned() };
+    let bytes = file.is_file().then(|| read_bounded(&file).ok())??;
+    let text = String::from_utf8_lossy(&bytes);
+    let text = callgate_core::text::without_bom(&text);
+    Some(FrontMatter::read(text).unwrap_or_else(|_| salvage(text)))
 }
 
 /// Differs whenever any of the folder's files might.
@@ -67,6 +86,9 @@ pub fn stamp(folder: &Path) -> Digest {
 
 /// Never fails: what cannot be read becomes a part that the scanner holds the skill for.
 pub fn read(folder: &Path) -> Content {
+    if !folder.is_dir() {
+        return prompt_file::read(folder);
+    }
     let manifest = MANIFESTS.iter().filter_map(|name| in_any_case(folder, name)).find(|path| path.is_file());
     let root = folder.canonicalize().unwrap_or_default();
     let is_inside = |path: &Path| path.canonicalize().is_ok_and(|path| path.starts_with(&root));

@@ -89,6 +89,12 @@ impl Control {
         {
             return Err(invalid("an owner or group is 1 to 200 bytes with no control character"));
         }
+        if key.role.is_some_and(|role| role != Role::Agent) && (key.servers.is_some() || key.tools.is_some())
+        {
+            return Err(invalid(
+                "only an agent's key can be limited to `servers` or `tools`; an operator's role applies to all of them",
+            ));
+        }
         let token = auth::new_token();
         let view = self.change(|change| {
             match change.keys.get(&key.name).is_some_and(|known| !known.revoked)
@@ -115,7 +121,10 @@ impl Control {
         require(actor, Role::Admin)?;
         self.change(|change| {
             let record = change.keys.get(name).cloned().ok_or_else(|| not_found("key", name))?;
-            change.put(name, KeyRecord { revoked: true, ..KeyRecord::clone(&record) });
+            if self.is_last_way_to_administer(change, name) {
+return Err(Error::Conflict(format!("{name} is the only Admin key, so nobody could administer without it; create another first")));
+}
+change.put(name, KeyRecord { revoked: true, ..KeyRecord::clone(&record) });
             // A later key of this name inherits nothing.
             change.void_approvals(|principal, _| principal == name);
             if record.owner.is_none() {
@@ -125,6 +134,17 @@ impl Control {
             Ok(())
         })
         .await
+    }
+
+    fn is_last_way_to_administer(&self, change: &Transaction, name: &str) -> bool {
+        let is_admin = |key: &KeyRecord| {
+            key.role == Role::Admin && !key.revoked && key.expires_at.is_none_or(|expiry| change.now < expiry)
+        };
+        let mut admins = change.keys.iter().filter(|(_, key)| is_admin(key)).map(|(name, _)| name);
+        let is_only_key = admins.next().is_some_and(|first| first == name) && admins.next().is_none();
+        let provider_has_admins =
+            self.config().oidc.as_ref().is_some_and(|oidc| !oidc.roles.admin.is_empty());
+        is_only_key && !provider_has_admins && auth::admin_token_from_environment().is_none()
     }
 
     /// Creates the first keys where they are missing, and returns their files.

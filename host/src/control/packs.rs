@@ -6,12 +6,12 @@ pub mod prepare;
 use super::modules::Draft;
 use super::policies::check_grants;
 use super::revisions::Loaded;
-use super::{Control, Done, Error, PolicyView, invalid, not_found, require};
+use super::{Control, Done, Error, PolicyView, Precondition, invalid, not_found, require};
 use crate::auth::Principal;
 use crate::config::{Bindings, Config, ConfigError, Grant, PolicyConfig, PolicyMode, Risk};
 use crate::packs::trust::Trust;
 use crate::packs::{self, Manifest, Pack, PackError, Signed, overrides};
-use crate::store::{PackUse, PolicySpec, Role};
+use crate::store::{PackUse, PolicyRevision, PolicySpec, Role};
 use crate::telemetry::now;
 use base64::prelude::*;
 use callgate_core::digest::Digest;
@@ -37,6 +37,7 @@ pub struct PackEdit {
     pub settings: Option<Map<String, Value>>,
     pub disable: Option<BTreeSet<String>>,
     pub grants: Option<BTreeSet<Grant>>,
+    /// `shadow` with any other change to an enforcing pack makes a candidate, and the live version goes on.
     pub mode: Option<PolicyMode>,
     pub accept: BTreeSet<Risk>,
 }
@@ -44,6 +45,10 @@ pub struct PackEdit {
 /// What installing a pack would do.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct PackReport {
+    /// The policy's, which `If-Match` takes. None if there is no such policy yet.
+    pub version: Option<String>,
+    /// It would run in shadow beside the enforcing version.
+    pub as_candidate: bool,
     pub manifest: Manifest,
     pub digest: Digest,
     pub signer: String,
@@ -69,24 +74,42 @@ impl Control {
         Ok(self.edited_pack(actor, name, edit).await?.1)
     }
 
-    pub async fn put_pack(&self, actor: &Principal, name: &str, edit: PackEdit) -> Done<PolicyView> {
+    pub async fn put_pack(
+        &self,
+        actor: &Principal,
+        name: &str,
+        edit: PackEdit,
+        based_on: &Precondition,
+    ) -> Done<PolicyView> {
         if edit.accept.iter().any(|risk| *risk != Risk::NoMatch) {
             require(actor, Role::Admin)?;
         }
-        let turn = self.take_turn(name).await;
+        let turn = self.take_turn(name, based_on).await?;
         let (accepted, current) = (edit.accept.clone(), self.live_spec(name));
         let (loaded, report) = self.edited_pack(actor, name, edit).await?;
         if !report.obstacles.is_empty() {
             return Err(Error::Conflict(packs::refusal(report.obstacles.join("; ")).0));
         }
         check_grants(actor, current.as_ref(), &loaded.draft.spec)?;
-        let action = if current.is_some() { "pack.update" } else { "pack.install" };
+        let action = match current {
+            Some(_) if report.as_candidate => "pack.candidate",
+            Some(_) => "pack.update",
+            None => "pack.install",
+        };
         self.switch_policy(actor, &turn, action, |change, record| {
             if !accepted.is_empty() {
                 let detail = serde_json::json!({ "accepted": accepted, "digest": report.digest });
                 change.audit(&actor.name, "pack.accept", name, detail);
             }
-            record.live = Some(self.add_revision(change, name, record, &loaded, &actor.name, false));
+            let number = self.add_revision(change, name, record, &loaded, &actor.name, report.as_candidate);
+            if report.as_candidate {
+                record.candidate = Some(number);
+            } else {
+                let is_same = |candidate: &PolicyRevision| *candidate.spec == loaded.draft.spec;
+                record.candidate =
+                    record.candidate.filter(|_| !record.revision(record.candidate).is_some_and(is_same));
+                record.live = Some(number);
+            }
             Ok(())
         })
         .await
@@ -138,6 +161,7 @@ impl Control {
         require(actor, Role::Developer)?;
         crate::config::check_name(name).map_err(invalid)?;
         let (config, state, current) = (self.config(), self.store.state(), self.live_spec(name));
+        let brings_file = edit.pack.is_some();
         if state.policies.get(name).is_some_and(|record| record.declared) {
             return Err(self.declared_in_file("policy", name));
         }
@@ -168,9 +192,21 @@ impl Control {
             accept: edit.accept,
         };
         let mut base = current.clone().map_or_else(|| Draft::named(name), Draft::of);
-        base.spec.mode = edit.mode.unwrap_or(base.spec.mode);
         base.spec.grants = edit.grants.unwrap_or(base.spec.grants);
-        self.examine(&verified, base, &choices, current.as_ref(), &config).await
+        // Trying a change in shadow must not switch off what enforces now.
+        let is_enforcing = current.as_ref().is_some_and(|current| current.mode == PolicyMode::Enforce);
+        let is_adjusted = installed.is_some_and(|kept| {
+            (&kept.bind, &kept.overrides, &kept.disable)
+                != (&choices.bind, &choices.overrides, &choices.disable)
+        });
+        let is_regranted = current.as_ref().is_some_and(|current| current.grants != base.spec.grants);
+        let as_candidate = is_enforcing
+            && edit.mode == Some(PolicyMode::Shadow)
+            && (brings_file || is_adjusted || is_regranted);
+        base.spec.mode = edit.mode.filter(|_| !as_candidate).unwrap_or(base.spec.mode);
+        let (loaded, report) = self.examine(&verified, base, &choices, current.as_ref(), &config).await?;
+        let version = state.policies.get(name).map(|record| record.stamp.version());
+        Ok((loaded, PackReport { version, as_candidate, ..report }))
     }
 
     /// `base` has the mode, scope and limits, and what the operator grants.
@@ -253,6 +289,8 @@ impl Control {
             changes.extend((module(&earlier) != module(pack)).then(|| "the module is changed".to_owned()));
         }
         let report = PackReport {
+            version: None,
+            as_candidate: false,
             manifest: manifest.clone(),
             digest: pack.digest,
             signer: signer.clone(),

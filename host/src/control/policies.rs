@@ -2,7 +2,7 @@
 
 use super::PolicyView;
 use super::modules::{self, Draft};
-use super::{Control, Done, Error, invalid, not_found, require};
+use super::{Control, Done, Error, Precondition, invalid, not_found, require};
 use crate::auth::Principal;
 use crate::config::{Grant, PolicyLimits, PolicyMode, Selector, Source};
 use crate::store::{PolicyRecord, PolicyRevision, PolicySpec, Role};
@@ -53,10 +53,11 @@ impl Control {
         name: &str,
         edit: PolicyEdit,
         as_candidate: bool,
+        based_on: &Precondition,
     ) -> Done<PolicyView> {
         require(actor, Role::Developer)?;
         crate::config::check_name(name).map_err(invalid)?;
-        let turn = self.take_turn(name).await;
+        let turn = self.take_turn(name, based_on).await?;
         let record = self.store.state().policies.get(name).cloned().unwrap_or_default();
         if if as_candidate { record.candidate_declared } else { record.declared } {
             return Err(self.declared_in_file("policy", name));
@@ -80,9 +81,10 @@ impl Control {
         actor: &Principal,
         name: &str,
         reviewed: Promotion,
+        based_on: &Precondition,
     ) -> Done<PolicyView> {
         require(actor, Role::Developer)?;
-        let turn = self.take_turn(name).await;
+        let turn = self.take_turn(name, based_on).await?;
         let record = self.editable_policy(name)?;
         let revision = record
             .revision(record.candidate.or(record.live))
@@ -91,6 +93,12 @@ impl Control {
             return Err(Error::Conflict(format!(
                 "revision {} has taken its place; review that one",
                 revision.number
+            )));
+        }
+        if let Some(live) = record.revision(record.live).filter(|_| record.has_outdated_candidate()) {
+            return Err(Error::Conflict(format!(
+                "revision {} by {} went live after candidate {} was made, and promoting would undo it; make the candidate again with that change in it",
+                live.number, live.author, revision.number
             )));
         }
         self.check_trusted(&revision.spec)?;
@@ -105,9 +113,15 @@ impl Control {
         .await
     }
 
-    pub async fn rollback_policy(&self, actor: &Principal, name: &str, to: Rollback) -> Done<PolicyView> {
+    pub async fn rollback_policy(
+        &self,
+        actor: &Principal,
+        name: &str,
+        to: Rollback,
+        based_on: &Precondition,
+    ) -> Done<PolicyView> {
         require(actor, Role::Developer)?;
-        let turn = self.take_turn(name).await;
+        let turn = self.take_turn(name, based_on).await?;
         let record = self.editable_policy(name)?;
         let before = record
             .revision(record.live)
@@ -131,9 +145,14 @@ impl Control {
         .await
     }
 
-    pub async fn drop_candidate(&self, actor: &Principal, name: &str) -> Done<PolicyView> {
+    pub async fn drop_candidate(
+        &self,
+        actor: &Principal,
+        name: &str,
+        based_on: &Precondition,
+    ) -> Done<PolicyView> {
         require(actor, Role::Developer)?;
-        let turn = self.take_turn(name).await;
+        let turn = self.take_turn(name, based_on).await?;
         if self.find_policy(name)?.candidate_declared {
             return Err(self.declared_in_file("the candidate of policy", name));
         }
@@ -145,15 +164,22 @@ impl Control {
     }
 
     /// A default policy is only switched off, so that a restart does not bring it back.
-    pub async fn delete_policy(&self, actor: &Principal, name: &str) -> Done<()> {
+    pub async fn delete_policy(&self, actor: &Principal, name: &str, based_on: &Precondition) -> Done<()> {
         require(actor, Role::Developer)?;
-        let turn = self.take_turn(name).await;
+        let turn = self.take_turn(name, based_on).await?;
         let record = self.editable_policy(name)?;
         self.change_policies(|change| {
             turn.check(change)?;
             match modules::DEFAULTS.contains(&name) {
-                true => change
-                    .put(name, PolicyRecord { live: None, candidate: None, ..PolicyRecord::clone(&record) }),
+                true => change.put(
+                    name,
+                    PolicyRecord {
+                        live: None,
+                        candidate: None,
+                        stamp: change.stamp(&actor.name, "switched it off"),
+                        ..PolicyRecord::clone(&record)
+                    },
+                ),
                 false => _ = change.delete::<PolicyRecord>(name),
             }
             change.audit(&actor.name, "policy.delete", name, json!({}));

@@ -15,6 +15,8 @@ use std::sync::atomic::Ordering::Relaxed;
 pub struct PolicyView {
     pub id: String,
     pub name: String,
+    /// What `If-Match` takes.
+    pub version: String,
     /// The config file declares it.
     pub declared: bool,
     pub enabled: bool,
@@ -27,6 +29,8 @@ pub struct PolicyView {
     /// The revision that runs in shadow beside the live one.
     pub candidate: Option<u32>,
     pub candidate_spec: Option<Arc<PolicySpec>>,
+    /// Another revision has gone live since the candidate was made, so it cannot be promoted.
+    pub candidate_outdated: bool,
     pub revisions: Vec<RevisionView>,
     pub warnings: Vec<String>,
     /// Why it denies all that it would judge, such as a revoked key.
@@ -73,6 +77,7 @@ impl Control {
         PolicyView {
             id: name.to_owned(),
             name: name.to_owned(),
+            version: record.stamp.version(),
             declared: record.declared,
             enabled: record.live.is_some(),
             revision: record.live,
@@ -82,6 +87,7 @@ impl Control {
             }),
             candidate: record.candidate,
             candidate_spec: record.revision(record.candidate).map(|candidate| Arc::clone(&candidate.spec)),
+            candidate_outdated: record.has_outdated_candidate(),
             revisions: record.revisions.iter().rev().map(view).collect(),
             warnings: described
                 .iter()

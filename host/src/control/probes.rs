@@ -6,7 +6,7 @@ use crate::config::Topic;
 use crate::registry::Server;
 use crate::store::ServerRecord;
 use crate::telemetry::now;
-use crate::upstream::{IsolationKey, Notice, Observer, Outage, Upstream};
+use crate::upstream::{IsolationKey, Listed, Notice, Observer, Outage, Upstream};
 use callgate_core::baseline::{Definitions, Fingerprint, Posture, SchemaStatus};
 use serde_json::json;
 use std::sync::{Arc, Weak};
@@ -22,12 +22,7 @@ const SHORTEST_GAP: Duration = Duration::from_millis(100);
 
 #[async_trait::async_trait]
 impl Observer for Control {
-    async fn probed(
-        &self,
-        upstream: &Upstream,
-        key: &IsolationKey,
-        found: &Result<Arc<Definitions>, Outage>,
-    ) {
+    async fn probed(&self, upstream: &Upstream, key: &IsolationKey, found: &Result<Arc<Listed>, Outage>) {
         let server = {
             // A publication that started this upstream may still be under way.
             let _published = self.running.lock();
@@ -38,21 +33,32 @@ impl Observer for Control {
         let Some(server) = server else { return };
         // One person's list is no drift. It only narrows what that person sees of the baseline.
         if let IsolationKey::User(person) = key {
-            let listed = found
-                .as_ref()
-                .ok()
-                .map(|found| tokio::task::block_in_place(|| Fingerprint::of(found, &server.lens)));
+            let listed = found.as_ref().ok().map(|found| {
+                tokio::task::block_in_place(|| Fingerprint::of(&found.definitions, &server.lens))
+            });
             return server.vitals.set_personal(person, listed);
         }
         let (was_open, was_down) = (server.closure(now()).is_none(), server.vitals.outage());
         match found {
-            Ok(definitions) => {
+            Ok(listed) => {
+                let offered = tokio::task::block_in_place(|| offered_by(upstream, &server, listed));
                 let pause = Duration::from_secs(1);
-                while let Err(error) = self.observe(&server, definitions).await {
+                while let Err(error) = self.observe(&server, &offered).await {
                     tracing::error!(server = &*server.name, "what a probe found cannot be stored: {error}");
                     tokio::time::sleep(pause).await;
                 }
                 server.vitals.succeeded(now());
+                // The process that probes use may be older than the code on disk, which this one has just run.
+                let digest = listed.digest(&server.lens);
+                if *key != IsolationKey::Shared
+                    && ![server.catalog.digest, server.live_digest].contains(&Some(digest))
+                {
+                    upstream.retire(|key, own| {
+                        *key == IsolationKey::Shared
+                            && own.since < listed.since
+                            && own.digest(&server.lens) != digest
+                    });
+                }
             }
             Err(outage) => {
                 if was_down.is_none() {
@@ -76,7 +82,8 @@ impl Control {
     pub(super) fn supervise(&self, upstream: &Arc<Upstream>) {
         let (control, upstream) = (self.me.clone(), Arc::clone(upstream));
         let stopped = upstream.stopped.clone();
-        tokio::spawn(stopped.run_until_cancelled_owned(async move {
+        let name = format!("probes of {}", upstream.name);
+        tokio::spawn(stopped.run_until_cancelled_owned(self.supervisor.watch(&name, async move {
             let mut due = Instant::now();
             while let Some(interval) =
                 control.upgrade().map(|control| control.running.lock().config.probe_interval.0)
@@ -91,7 +98,7 @@ impl Control {
                 };
                 due = tokio::time::timeout_at(next, wanted).await.unwrap_or(next);
             }
-        }));
+        })));
     }
 
     /// Probes the servers whose last probe is old, and waits a moment for them. With `for_first`,
@@ -114,10 +121,13 @@ impl Control {
         }
     }
 
-    /// Ready once each server's first probe has ended, either way.
+    /// Ready once each server's first probe has ended, either way, and while nothing that is wanted is stuck.
     pub fn is_ready(&self) -> bool {
         let registry = self.registry.get();
-        self.running.lock().is_serving
+        let running = self.running.lock();
+        running.is_serving
+            && !running.reload_failure.as_ref().is_some_and(|failure| failure.is_stores_fault)
+            && self.supervisor.failed_tasks().is_empty()
             && registry.halt.is_none()
             && registry
                 .servers
@@ -125,12 +135,17 @@ impl Control {
                 .all(|server| !server.is_enabled() || server.vitals.last_attempt().is_some())
     }
 
-    /// Probes now. A disabled server is started for the occasion, with credentials only if asked.
+    /// Probes every connection now. A disabled server is started for the occasion, with credentials only if asked.
     pub(super) async fn probe_now(&self, server: &Server, credentials: bool) -> Done<Arc<Definitions>> {
         let unreachable =
             |cause: String| Error::Unreachable(format!("server {} did not answer: {cause}", server.name));
         if let Some(upstream) = self.upstream(&server.name) {
-            return upstream.probe(Instant::now()).await.map_err(|outage| unreachable(outage.to_string()));
+            upstream.probe_isolated(Instant::now()).await;
+            let found =
+                upstream.probe(Instant::now()).await.map_err(|outage| unreachable(outage.to_string()))?;
+            let offered =
+                tokio::task::block_in_place(|| offered_by(&upstream, server, &Arc::new(Listed::new(found))));
+            return Ok(Arc::clone(&offered.definitions));
         }
         let launch = self
             .launch(server, &self.config(), &self.store.state(), credentials || server.is_enabled())
@@ -139,13 +154,12 @@ impl Control {
         let found = upstream.probe(Instant::now()).await;
         upstream.stop(true);
         let definitions = found.map_err(|outage| unreachable(outage.to_string()))?;
-        self.observe(server, &definitions).await.map(|()| definitions)
+        self.observe(server, &Listed::new(Arc::clone(&definitions))).await.map(|()| definitions)
     }
 
     /// Compares what a probe found with the baseline. Drift closes the server in memory first.
-    async fn observe(&self, server: &Server, found: &Definitions) -> Done<()> {
-        let seen = Arc::new(server.lens.narrow(found.clone()));
-        let digest = tokio::task::block_in_place(|| Fingerprint::of(&seen, &server.lens).digest);
+    async fn observe(&self, server: &Server, found: &Listed) -> Done<()> {
+        let digest = tokio::task::block_in_place(|| found.digest(&server.lens));
         let current = self
             .registry
             .get()
@@ -155,6 +169,7 @@ impl Control {
         if current.is_none_or(|(live, _)| live == Some(digest)) {
             return Ok(());
         }
+        let seen = Arc::new(server.lens.narrow(Definitions::clone(&found.definitions)));
         server.vitals.set_closing(current.is_some_and(|(_, baseline)| baseline.is_some()));
         let posture =
             if self.running.lock().lock.is_some() { Posture::Strict } else { self.config().posture };
@@ -164,7 +179,12 @@ impl Control {
             let lens = super::publish::lens(&server.config, &earlier);
             let Some(pin) = earlier.pin.observe(&seen, &lens, posture, change.now) else { return Ok(()) };
             let (before, after) = (earlier.pin.status(), pin.status());
-            change.put(name, ServerRecord { pin, ..ServerRecord::clone(&earlier) });
+            let stamp = match after {
+                _ if after == before => earlier.stamp.clone(),
+                SchemaStatus::Changed => change.stamp(GATEWAY, "closed it, because its definitions changed"),
+                _ => change.stamp(GATEWAY, "read its first definitions"),
+            };
+            change.put(name, ServerRecord { pin, stamp, ..ServerRecord::clone(&earlier) });
             match (before, after) {
                 (SchemaStatus::Unknown, SchemaStatus::Verified) => {
                     change.audit(
@@ -202,4 +222,12 @@ impl Control {
         server.vitals.set_closing(false);
         Ok(())
     }
+}
+
+/// What a server offers for review: of the listings that differ from the baseline, the newest. So it has
+/// gone back to its baseline only once no connection differs.
+fn offered_by(upstream: &Upstream, server: &Server, latest: &Arc<Listed>) -> Arc<Listed> {
+    let differs = |listed: &Arc<Listed>| Some(listed.digest(&server.lens)) != server.catalog.digest;
+    let differing = upstream.listings().into_iter().filter(differs).max_by_key(|listed| listed.since);
+    differing.unwrap_or_else(|| Arc::clone(latest))
 }

@@ -4,11 +4,13 @@ use super::{Control, Running, secrets};
 use crate::auth::Keys;
 use crate::config::{Config, OauthGrant, PolicyMode, ServerConfig};
 use crate::packs::trust::Trust;
-use crate::registry::{Catalog, LoginState, Policy, Registry, Server, Vitals};
+use crate::registry::{
+    Catalog, GoverningSkill, LoginState, Policy, Registry, Server, SkillIndex, Vitals, protected_places,
+};
 use crate::store::{LoginRecord, SecretRecord, ServerRecord, State, Table};
 use crate::upstream::{Launch, Observer, Surroundings, Upstream};
-use callgate_core::baseline::{Definitions, Fingerprint, Lens};
-use callgate_core::skill::Mode;
+use callgate_core::baseline::{Definitions, Fingerprint, Lens, SchemaStatus};
+use callgate_core::skill::SkillId;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -68,11 +70,8 @@ impl Control {
             let mut server = server_view(name, own, &config, &state, earlier.servers.get(name));
             if server.is_enabled() {
                 server.vitals = self.keep_running(&mut running, &server, &state);
-                // The last probe kept only the tools that the earlier filter let through.
-                if earlier.servers.get(name).is_some_and(|earlier| earlier.lens.tools != server.lens.tools)
-                    && let Some(upstream) = self.upstream(name)
-                {
-                    upstream.probe_wanted.notify_one();
+                if let Some((earlier, upstream)) = earlier.servers.get(name).zip(self.upstream(name)) {
+                    follow_baseline(&upstream, earlier, &server);
                 }
             }
             servers.insert(Arc::clone(&server.name), Arc::new(server));
@@ -101,10 +100,6 @@ impl Control {
                 .distrusted
                 .store(Trust { config: &config, state: &state }.objection(&policy.spec).map(Arc::new));
         }
-        let owning = state.skills.iter().filter(|(_, record)| {
-            let keeps_its_tools = record.server.is_none() || record.skill.mode() == Mode::Block;
-            !record.deleted && keeps_its_tools && !record.skill.owns().is_empty()
-        });
         let unchanged = Arc::ptr_eq(&earlier.config, &running.config);
         self.registry.set(Registry {
             keys: if Arc::ptr_eq(&earlier.state.keys, &state.keys) {
@@ -115,11 +110,15 @@ impl Control {
             servers,
             policies,
             halt,
-            owners: owning.map(|(name, record)| (name.as_str().into(), Arc::clone(record))).collect(),
+            skills: if Arc::ptr_eq(&earlier.state.skills, &state.skills) {
+                Arc::clone(&earlier.skills)
+            } else {
+                Arc::new(SkillIndex::new(&state))
+            },
             protected: if unchanged {
                 Arc::clone(&earlier.protected)
             } else {
-                Registry::bare(Arc::clone(&running.config)).protected
+                Arc::new(protected_places(&running.config))
             },
             config: Arc::clone(&running.config),
             state,
@@ -219,6 +218,23 @@ impl Control {
     }
 }
 
+/// Brings a server's connections in line with a decision about it, made here or on another replica.
+fn follow_baseline(upstream: &Upstream, earlier: &Server, server: &Server) {
+    let is_verified = |server: &Server| server.record.pin.status() == SchemaStatus::Verified;
+    let has_new_baseline = earlier.catalog.digest.is_some()
+        && earlier.catalog.digest != server.catalog.digest
+        && earlier.lens == server.lens;
+    let is_reopened =
+        is_verified(server) && !is_verified(earlier) && earlier.record.pin.status() != SchemaStatus::Unknown;
+    if has_new_baseline || is_reopened {
+        upstream.retire(|_, listed| Some(listed.digest(&server.lens)) != server.catalog.digest);
+    }
+    // The last probe kept only the tools that the earlier filter let through.
+    if earlier.lens.tools != server.lens.tools {
+        upstream.probe_wanted.notify_one();
+    }
+}
+
 /// The file's servers, and then those from the API that it does not shadow.
 pub(super) fn server_configs<'a>(
     config: &'a Config,
@@ -262,7 +278,8 @@ fn server_view(
         None if record.pin.unapproved().is_none() => catalog.digest,
         None => record.pin.live().map(|live| Fingerprint::of(live, &lens).digest),
     };
-    let skill = state.skills.get(name).map(|record| &record.skill);
+    let id = SkillId::server(name);
+    let skill = state.skill(&id).map(|record| &record.skill);
     let login = state.logins.get(&LoginRecord::id(name, own.baseline_user.as_deref()));
     let needs_person =
         own.logs_in() && own.oauth.as_ref().is_none_or(|oauth| oauth.grant == OauthGrant::AuthorizationCode);
@@ -272,7 +289,7 @@ fn server_view(
             .filter(|earlier| *earlier.config == *own)
             .map_or_else(|| Arc::new(own.clone()), |earlier| Arc::clone(&earlier.config)),
         declared: config.servers.contains_key(name),
-        mode: skill.map_or(Mode::Quarantine, |skill| skill.mode()),
+        skill: GoverningSkill::of(id, state),
         flagged: skill
             .into_iter()
             .flat_map(|skill| skill.withheld())

@@ -3,6 +3,7 @@
 use super::lock::Lock;
 use super::modules::{DEFAULTS, Draft};
 use super::publish::{lens, server_configs};
+use super::reload_failure::ReloadFailure;
 use super::revisions::{Loaded, dropping_unused_blobs};
 use super::skills::sync_server_skill;
 use super::{CONFIG, Control, Done, Error};
@@ -30,7 +31,8 @@ impl Control {
         let config = self.config();
         config.check_variables()?;
         let lock = config.lock.as_deref().map(Lock::read).transpose()?;
-        let declared = match self.is_superseded(&self.digest_of(&config)).await? {
+        let is_superseded = self.is_superseded(&self.digest_of(&config)).await?;
+        let declared = match is_superseded {
             true => Err(ConfigError::new(
                 "a running replica has a newer config file; reload to apply this one anyway",
             )),
@@ -41,7 +43,9 @@ impl Control {
             Err(error) if self.store.state().policies.is_empty() => return Err(error.into()),
             Err(error) => {
                 tracing::error!("serving the last good policies, not the config file's: {}", error.summary);
-                self.running.lock().reload_failure = Some(error.summary);
+                let failure = ReloadFailure::after(None, &Error::Invalid(error.summary));
+                self.running.lock().reload_failure =
+                    Some(if is_superseded { failure.without_retry() } else { failure });
                 None
             }
         };
@@ -67,14 +71,29 @@ impl Control {
 
     pub async fn reload_now(&self, actor: &crate::auth::Principal) -> Done<super::Status> {
         super::require(actor, crate::store::Role::Developer)?;
-        self.reload().await?;
+        self.reload(false).await?;
         self.sweep_watched_folders().await?;
         self.status(actor).await
     }
 
     /// Reads the file again. If anything in it fails, what was running stays.
-    pub async fn reload(&self) -> Result<(), Error> {
+    pub async fn reload(&self, is_retry: bool) -> Done<()> {
         let _turn = self.policy_turn.lock().await;
+        let earlier = self.running.lock().reload_failure.clone().filter(|_| is_retry);
+        let reloaded = self.read_and_apply(earlier.as_ref()).await;
+        let failure = reloaded.as_ref().err().map(|error| ReloadFailure::after(earlier.as_ref(), error));
+        match &failure {
+            None => tracing::info!("reloaded {}", self.config().source.path.display()),
+            Some(failure) if earlier.is_some_and(|earlier| earlier.cause == failure.cause) => {}
+            Some(failure) => {
+                tracing::error!("the reload failed, so what was running stays: {}", failure.cause)
+            }
+        }
+        self.running.lock().reload_failure = failure;
+        reloaded
+    }
+
+    async fn read_and_apply(&self, known: Option<&ReloadFailure>) -> Done<()> {
         let earlier = self.config();
         let attempt = async {
             let source = Source::read(&earlier.source.path)?;
@@ -91,12 +110,12 @@ impl Control {
         };
         match attempt.await {
             Ok((lock, wanted, config)) => {
-                let applied = self.apply(Arc::new(config), lock, Some(wanted), Some(&earlier)).await;
-                self.running.lock().reload_failure = applied.as_ref().err().map(Error::to_string);
-                applied
+                self.apply(Arc::new(config), lock, Some(wanted), Some(&earlier)).await
+            }
+            Err(error) if known.is_some_and(|known| known.cause == error.summary) => {
+                Err(Error::Invalid(error.summary))
             }
             Err(error) => {
-                self.running.lock().reload_failure = Some(error.summary.clone());
                 let file = earlier.source.path.display().to_string();
                 self.store
                     .transact(|change| {
@@ -248,6 +267,7 @@ impl Control {
             }
             if earlier.as_deref() != Some(&record) {
                 changed.insert(name.clone(), record.live);
+                record.stamp = change.stamp(CONFIG, "changed it");
                 change.put(name, record);
             }
         }
@@ -275,7 +295,8 @@ fn apply_servers(change: &mut Transaction, config: &Config, lock: Option<&Lock>)
         let locked = lock.and_then(|lock| lock.servers.get(name));
         if let Some((pin, locked)) = locked.and_then(|locked| Some((record.pin.lock(locked, &lens)?, locked)))
         {
-            change.put(name, ServerRecord { pin, ..ServerRecord::clone(&record) });
+            let stamp = change.stamp(CONFIG, "took its baseline from the lock file");
+            change.put(name, ServerRecord { pin, stamp, ..ServerRecord::clone(&record) });
             change.audit(
                 CONFIG,
                 "server.lock",
@@ -284,7 +305,8 @@ fn apply_servers(change: &mut Transaction, config: &Config, lock: Option<&Lock>)
             );
             relocked.push(name.to_owned());
         } else if let Some(pin) = record.pin.unlock().filter(|_| lock.is_some() && locked.is_none()) {
-            change.put(name, ServerRecord { pin, ..ServerRecord::clone(&record) });
+            let stamp = change.stamp(CONFIG, "withdrew its approval");
+            change.put(name, ServerRecord { pin, stamp, ..ServerRecord::clone(&record) });
             change.audit(
                 CONFIG,
                 "server.pending",

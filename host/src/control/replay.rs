@@ -6,7 +6,7 @@ use crate::counters::Readings;
 use crate::journal::{Detail, EventKind};
 use crate::pipeline::{Judgement, judge_subject};
 use crate::registry::Policy;
-use crate::sandbox::{Readable, Subject};
+use crate::sandbox::{Protected, Readable, Subject};
 use crate::store::{EventQuery, Role, StoredEvent};
 use callgate_core::json::Shared;
 use callgate_core::verdict::{Source, Verdict};
@@ -203,11 +203,17 @@ impl Control {
             arguments: Readable::new(arguments, parse(context.inputs)),
             definition: parse(context.definition).or_else(approved_now),
             skills: detail.skills.into(),
-            protected: Arc::clone(&registry.protected),
+            protected: match context.protected {
+                Some([places, readable]) => {
+                    Arc::new(Protected { places: places.into_owned(), readable: readable.into_owned() })
+                }
+                None => Arc::clone(&registry.protected),
+            },
             readings: Arc::new(Readings::new(None, counters)),
             explaining,
             tool: event.head.tool.as_str().into(),
             definition_read: Default::default(),
+            protected_read: Default::default(),
         };
         let judgement = judge_subject(policies, Arc::new(subject), Vec::new()).await;
         let needs_state = judgement.traces.iter().any(|trace| {

@@ -2,13 +2,13 @@
 
 use super::PolicyView;
 use super::modules::{self, Draft};
-use super::{Control, Done, Error};
+use super::{Control, Done, Error, Precondition};
 use crate::auth::Principal;
 use crate::config::ConfigError;
 use crate::packs::trust::Trust;
 use crate::registry::Policy;
 use crate::sandbox::Guest;
-use crate::store::{PackHistory, PolicyRecord, PolicyRevision, PolicySpec, Transaction};
+use crate::store::{PackHistory, PolicyRecord, PolicyRevision, PolicySpec, State, Transaction};
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -25,15 +25,24 @@ pub(super) struct Loaded {
 /// The right to change a policy, as it stood when its checks began.
 pub(super) struct Turn<'a> {
     name: &'a str,
+    based_on: &'a Precondition,
     seen: Option<Arc<PolicyRecord>>,
     _held: tokio::sync::MutexGuard<'a, ()>,
 }
 
 impl Turn<'_> {
     pub fn check(&self, change: &Transaction) -> Done<()> {
+        self.check_version(change)?;
         let overtaken =
             || Error::Conflict(format!("policy {} was changed on another replica meanwhile", self.name));
         (change.policies.get(self.name) == self.seen.as_ref()).then_some(()).ok_or_else(overtaken)
+    }
+
+    fn check_version(&self, state: &State) -> Done<()> {
+        self.based_on.check(
+            format_args!("policy {}", self.name),
+            state.policies.get(self.name).map(|record| &record.stamp),
+        )
     }
 }
 
@@ -67,7 +76,9 @@ impl Control {
         candidate: bool,
     ) -> u32 {
         let Loaded { draft, guest } = loaded;
-        let current = record.revision(if candidate { record.candidate } else { record.live });
+        // Saving an outdated candidate again says that it is meant to replace what is live now.
+        let current_candidate = record.candidate.filter(|_| !record.has_outdated_candidate());
+        let current = record.revision(if candidate { current_candidate } else { record.live });
         let revision = current.filter(|current| *current.spec == draft.spec).cloned().unwrap_or_else(|| {
             let number = record.revisions.last().map_or(1, |last| last.number + 1);
             PolicyRevision {
@@ -151,6 +162,7 @@ impl Control {
                 return Err(Error::Conflict(format!("a workspace holds at most {MOST_POLICIES} policies")));
             }
             edit(change, &mut record)?;
+record.stamp = change.stamp(&actor.name, &describe(action, &record));
             let live = record.revision(record.live).map(|PolicyRevision { number, spec, .. }| {
                 let pack = spec.pack.as_ref().map(|pack| {
                     json!({ "name": pack.id(), "version": pack.version, "digest": pack.digest, "signer": pack.signer })
@@ -165,14 +177,27 @@ impl Control {
         Ok(self.policy_view(name, &*self.find_policy(name)?))
     }
 
-    pub(super) async fn take_turn<'a>(&'a self, name: &'a str) -> Turn<'a> {
+    /// A stale change is refused here, before anything is compiled for it, and again in its transaction.
+    pub(super) async fn take_turn<'a>(&'a self, name: &'a str, based_on: &'a Precondition) -> Done<Turn<'a>> {
         let held = self.policy_turn.lock().await;
-        Turn { name, seen: self.find_policy(name).ok(), _held: held }
+        let state = self.store.state();
+        let turn = Turn { name, based_on, seen: state.policies.get(name).cloned(), _held: held };
+        turn.check_version(&state).map(|()| turn)
     }
 
     pub(super) fn check_trusted(&self, spec: &PolicySpec) -> Done<()> {
         let objection = Trust { config: &self.config(), state: &self.store.state() }.objection(spec);
         objection.map_or(Ok(()), |cause| Err(Error::Forbidden(format!("the policy is refused: {cause}"))))
+    }
+}
+
+fn describe(action: &str, record: &PolicyRecord) -> String {
+    match (record.candidate, record.live) {
+        (Some(candidate), _) if action.ends_with(".candidate") => {
+            format!("made revision {candidate} its candidate")
+        }
+        (_, Some(live)) if !action.ends_with("candidate") => format!("made revision {live} live"),
+        _ => "stopped its candidate".to_owned(),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Registering, editing, disabling and removing servers.
 
 use super::skills::sync_server_skill;
-use super::{Control, Done, Error, Page, Paging, invalid, not_found, require, secrets};
+use super::{Control, Done, Error, Page, Paging, Precondition, invalid, not_found, require, secrets};
 use crate::auth::Principal;
 use crate::config::{Credentials, OauthConfig, OnDrift, ServerConfig, TransportKind};
 use crate::egress::Guard;
@@ -11,7 +11,7 @@ use crate::telemetry::{now, timestamp};
 use callgate_core::baseline::{Ignore, SchemaStatus, ToolFilter};
 use callgate_core::digest::Digest;
 use callgate_core::mcp::{Revision, names};
-use callgate_core::skill::{Manifest, Mode};
+use callgate_core::skill::{Manifest, Mode, SkillId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -23,6 +23,8 @@ const MOST_REGISTERED: usize = 2000;
 pub struct ServerView {
     pub id: String,
     pub name: String,
+    /// What `If-Match` takes.
+    pub version: String,
     /// The URL without its login and query, or the command.
     pub endpoint: String,
     pub auth_mode: AuthMode,
@@ -46,6 +48,45 @@ pub struct ServerView {
     pub last_error: Option<String>,
     pub last_probe_at: Option<String>,
     pub changed_at: Option<String>,
+    pub quarantine: Option<QuarantineView>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct QuarantineView {
+    pub by: String,
+    pub reason: Option<String>,
+    pub at: String,
+}
+
+impl QuarantineView {
+    pub(super) fn of(record: &ServerRecord) -> Option<Self> {
+        let quarantine = record.quarantine.as_ref()?;
+        Some(Self {
+            by: quarantine.by.clone(),
+            reason: quarantine.reason.clone(),
+            at: timestamp(quarantine.at),
+        })
+    }
+}
+
+impl std::fmt::Display for QuarantineView {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let reason = self.reason.as_deref().unwrap_or("no reason was given");
+        write!(formatter, "{} quarantined it at {}: {reason}", self.by, self.at)
+    }
+}
+
+/// A refusal also says why the server is quarantined, whatever was done to it since.
+pub(super) fn check_version(based_on: &Precondition, name: &str, record: &ServerRecord) -> Done<()> {
+    based_on.check(format_args!("server {name}"), Some(&record.stamp)).map_err(|error| {
+        match QuarantineView::of(record) {
+            Some(quarantine) if record.stamp.action == super::drift::QUARANTINED => Error::Stale(format!(
+                "nothing was done, because server {name} has changed since it was read: {quarantine}"
+            )),
+            Some(quarantine) => Error::Stale(format!("{error}. Before that, {quarantine}")),
+            None => error,
+        }
+    })
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
@@ -94,6 +135,7 @@ impl ServerView {
         Self {
             id: server.name.to_string(),
             name: server.name.to_string(),
+            version: server.record.stamp.version(),
             endpoint: shown_endpoint(&server.config),
             auth_mode: registration
                 .map_or(declared_auth(&server.config), |registration| registration.auth_mode),
@@ -112,7 +154,7 @@ impl ServerView {
             live_digest: server.live_digest,
             protocol: pin.live().map(|live| live.revision),
             tool_count: server.catalog.items(Listing::Tools).len(),
-            mode: server.mode,
+            mode: server.skill.mode,
             served: closure.is_none(),
             attention: server
                 .attention(now)
@@ -120,6 +162,7 @@ impl ServerView {
             last_error: outage,
             last_probe_at: server.vitals.last_attempt().map(timestamp),
             changed_at: pin.changed_at().map(timestamp),
+            quarantine: QuarantineView::of(&server.record),
         }
     }
 }
@@ -155,17 +198,27 @@ impl Control {
         Ok(ServerView::of(&*self.find_server(name)?))
     }
 
-    pub async fn add_server(&self, actor: &Principal, edit: ServerEdit) -> Done<ServerView> {
+    pub async fn add_server(
+        &self,
+        actor: &Principal,
+        edit: ServerEdit,
+        based_on: &Precondition,
+    ) -> Done<ServerView> {
         require(actor, Role::Developer)?;
         let name = edit.name.clone().or(edit.id.clone()).ok_or_else(|| invalid("a server needs a `name`"))?;
         names::check_server(&name).map_err(invalid)?;
         if self.config().servers.contains_key(&name) {
             return Err(self.declared_in_file("server", &name));
         }
-        self.save_server(actor, &name, &edit, true).await
+        self.save_server(actor, &name, &edit, true, based_on).await
     }
 
-    pub async fn edit_server(&self, actor: &Principal, edit: ServerEdit) -> Done<ServerView> {
+    pub async fn edit_server(
+        &self,
+        actor: &Principal,
+        edit: ServerEdit,
+        based_on: &Precondition,
+    ) -> Done<ServerView> {
         require(actor, Role::Developer)?;
         let name = edit
             .id
@@ -176,22 +229,30 @@ impl Control {
         if edit.name.as_ref().is_some_and(|new| *new != name) {
             return Err(invalid("a server cannot be renamed, since its name carries its baseline"));
         }
-        self.save_server(actor, &name, &edit, false).await
+        self.save_server(actor, &name, &edit, false, based_on).await
     }
 
-    pub async fn delete_server(&self, actor: &Principal, name: &str) -> Done<()> {
+    pub async fn delete_server(&self, actor: &Principal, name: &str, based_on: &Precondition) -> Done<()> {
         require(actor, Role::Developer)?;
         if self.find_server(name)?.declared {
             return Err(self.declared_in_file("server", name));
         }
         self.change(|change| {
             let record = change.servers.get(name).cloned().unwrap_or_default();
+            check_version(based_on, name, &record)?;
+            let stamp = change.stamp(&actor.name, "removed it");
             change.put(
                 name,
-                ServerRecord { registration: None, disabled: false, ..ServerRecord::clone(&record) },
+                ServerRecord { registration: None, disabled: false, stamp, ..ServerRecord::clone(&record) },
             );
-            if let Some(skill) = change.skills.get(name).cloned() {
-                change.put(name, SkillRecord { deleted: true, ..SkillRecord::clone(&skill) });
+            let own = SkillId::server(name);
+            if let Some(skill) = change.skill(&own).cloned() {
+                change.put_skill(
+                    &own,
+                    SkillRecord { deleted: true, ..SkillRecord::clone(&skill) },
+                    &actor.name,
+                    "removed its server",
+                );
             }
             change.void_approvals_of_server(name);
             change.forget_logins(|server, _| server == name);
@@ -244,6 +305,7 @@ impl Control {
         name: &str,
         edit: &ServerEdit,
         is_new: bool,
+        based_on: &Precondition,
     ) -> Done<ServerView> {
         let read_only = schemars::schema_for!(ServerView);
         if let Some(field) =
@@ -263,7 +325,15 @@ impl Control {
         let guard = Guard::of_strangers(&config);
         self.change(|change| {
             let mut record = ServerRecord::clone(&change.servers.get(name).cloned().unwrap_or_default());
-            if is_new && record.registration.is_some() {
+            let exists = record.registration.is_some() || config.servers.contains_key(name);
+match exists {
+true => check_version(based_on, name, &record)?,
+false => based_on.check(format_args!("server {name}"), None)?,
+}
+if !is_new && !exists {
+return Err(not_found("server", name));
+}
+if is_new && exists {
                 return Err(Error::Conflict(format!("there is a server {name} already")));
             }
             if is_new && change.servers.len() >= MOST_REGISTERED && !change.servers.contains_key(name) {
@@ -296,15 +366,16 @@ impl Control {
             record.disabled = edit.enabled.map_or(record.disabled, |enabled| !enabled);
             let own = config.servers.get(name).or(record.registration.as_ref().map(|registration| &registration.config)).cloned();
             let detail = json!({ "endpoint": own.as_ref().map(shown_endpoint), "enabled": !record.disabled, "credentials_set": edit.auth_json.is_some() });
-            change.put(name, record);
-            own.iter().for_each(|own| sync_server_skill(change, name, own));
-            let action = match (is_new, edit.enabled) {
-                (true, _) => "server.add",
-                (false, Some(false)) => "server.disable",
-                (false, Some(true)) => "server.enable",
-                (false, None) => "server.edit",
-            };
-            change.audit(&actor.name, action, name, detail);
+            let (action, done) = match (is_new, edit.enabled) {
+    (true, _) => ("server.add", "added it"),
+    (false, Some(false)) => ("server.disable", "disabled it"),
+    (false, Some(true)) => ("server.enable", "enabled it"),
+    (false, None) => ("server.edit", "edited it"),
+};
+record.stamp = change.stamp(&actor.name, done);
+change.put(name, record);
+own.iter().for_each(|own| sync_server_skill(change, name, own));
+change.audit(&actor.name, action, name, detail);
             Ok(())
         })
         .await?;

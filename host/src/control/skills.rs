@@ -3,28 +3,32 @@
 mod detect;
 mod scanning;
 
-use super::{Control, Done, Error, Page, Paging, invalid, not_found, require};
+use super::{Control, Done, Error, Page, Paging, Precondition, invalid, not_found, require};
 use crate::auth::Principal;
 use crate::journal::{Detail, Event, EventKind};
-use crate::store::{EventHead, Flags, Outcome, Role, SkillRecord, Transaction};
+use crate::store::{EventHead, Flags, Outcome, Role, SkillRecord, State, Transaction};
 use crate::telemetry::{now, timestamp};
 use callgate_core::digest::Digest;
 use callgate_core::skill::{
-    Assessment, Content, Kind, Manifest, Mode, Origin, Part, Skill, SkillError, Waiver,
+    Assessment, Content, Kind, Manifest, Mode, Origin, Part, Skill, SkillError, SkillId, Waiver,
 };
 use callgate_core::verdict::{Source, Verdict};
 pub use detect::check_skill_name;
-use scanning::{blob_id, put_scanned};
+use scanning::put_scanned;
 pub(super) use scanning::{note_new_tools, release, sync_server_skill};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct SkillView {
+    /// The name, with `skill:` or `tool:` before it where the bare name means another record.
     pub id: String,
     pub name: String,
+    /// What `If-Match` takes.
+    pub version: String,
     pub kind: Kind,
     pub source: Origin,
     /// What `approve` takes.
@@ -68,16 +72,18 @@ pub struct WaiverRequest {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct SkillText {
     pub id: String,
+    pub version: String,
     pub digest: Digest,
     pub parts: Vec<Part>,
 }
 
 impl SkillView {
-    pub(super) fn of(name: &str, record: &SkillRecord) -> Self {
+    pub(super) fn of(state: &State, id: &SkillId, record: &SkillRecord) -> Self {
         let skill = &record.skill;
         Self {
-            id: name.to_owned(),
-            name: name.to_owned(),
+            id: state.shown_skill_id(id),
+            name: id.name().to_owned(),
+            version: record.stamp.version(),
             kind: skill.kind,
             source: skill.source,
             digest: skill.digest,
@@ -107,22 +113,26 @@ impl Control {
             !record.deleted
                 && record.server.as_ref().is_none_or(|server| registry.servers.contains_key(&**server))
         };
-        paging.of(registry.state.skills.iter().filter(|(_, record)| is_shown(record)), |name, record| {
-            SkillView::of(name, record)
-        })
+        let state = &registry.state;
+        let shown = state.all_skills().filter(|(_, record)| is_shown(record));
+        let by_id: BTreeMap<_, _> =
+            shown.map(|(id, record)| (state.shown_skill_id(&id), (id, record))).collect();
+        paging.of(by_id, |_, (id, record)| SkillView::of(state, &id, record))
     }
 
     pub fn skill(&self, actor: &Principal, name: &str) -> Done<SkillView> {
         require(actor, Role::Member)?;
-        Ok(SkillView::of(name, &*find(&self.store.state(), name)?))
+        let state = self.store.state();
+        let id = self.skill_meant_by(name)?;
+        Ok(SkillView::of(&state, &id, &*find(&state, &id)?))
     }
 
     /// The text that was scanned. It is for Developers, since a skill's folder can hold anything.
     pub async fn skill_text(&self, actor: &Principal, name: &str) -> Done<SkillText> {
         require(actor, Role::Developer)?;
-        find(&self.store.state(), name)?;
-        let content = self.stored_content(name).await?;
-        Ok(SkillText { id: name.to_owned(), digest: content.digest(), parts: content.parts })
+        let SkillView { id, version, .. } = self.skill(actor, name)?;
+        let content = self.stored_content(&self.skill_meant_by(&id)?).await?;
+        Ok(SkillText { id, version, digest: content.digest(), parts: content.parts })
     }
 
     /// Registers a skill, or with `named`, updates one.
@@ -131,6 +141,7 @@ impl Control {
         actor: &Principal,
         named: Option<&str>,
         mut edit: SkillEdit,
+        based_on: &Precondition,
     ) -> Done<SkillView> {
         require(actor, Role::Developer)?;
         if let Some(Value::Object(nested)) = edit.manifest.remove("manifest") {
@@ -140,19 +151,26 @@ impl Control {
             named.is_none() || edit.manifest.keys().any(|field| field != "name" && field != "id");
         edit.manifest.remove("id");
         let (own_name, content) = Content::of_manifest(Value::Object(edit.manifest)).map_err(invalid)?;
-        let name = named.map(str::to_owned).or(own_name).ok_or_else(|| invalid("a skill needs a `name`"))?;
-        check_skill_name(&name).map_err(invalid)?;
-        self.change_skill(&name, |change| {
-            match (find(change, &name), named) {
-                (Ok(_), None) => return Err(Error::Conflict(format!("there is a skill {name} already"))),
+        let id = match named {
+            Some(name) => self.skill_meant_by(name)?,
+            None => {
+                let name = own_name.ok_or_else(|| invalid("a skill needs a `name`"))?;
+                check_skill_name(&name).map_err(invalid)?;
+                SkillId::Named(name)
+            }
+        };
+        self.change_skill(&id, |change| {
+            check_version(based_on, change, &id)?;
+            match (find(change, &id), named) {
+                (Ok(_), None) => return Err(Error::Conflict(format!("there is a {id} already"))),
                 (Err(missing), Some(_)) => return Err(missing),
                 (Ok(record), _) if has_content && (record.server.is_some() || record.folder.is_some()) => {
                     return Err(Error::Conflict(format!(
-                        "skill {name} is made from its server or folder; change it there"
+                        "skill {} is made from its server or folder; change it there",
+                        id.name()
                     )));
                 }
-                _ if has_content => put_scanned(change, &name, &content, |record| SkillRecord {
-                    server: None,
+                _ if has_content => put_scanned(change, &id, &actor.name, &content, |record| SkillRecord {
                     folder: None,
                     ..record
                 }),
@@ -161,16 +179,17 @@ impl Control {
             if let Some(mode) = edit.mode {
                 let looser =
                     || Error::Conflict("an edit only tightens a mode; approve the skill to lift it".into());
-                update(change, &name, |skill| {
+                let action = if mode == Mode::Block { "blocked it" } else { "quarantined it" };
+                update(change, &id, &actor.name, action, |skill| {
                     (mode >= skill.mode() || has_content).then(|| skill.tighten(mode)).ok_or_else(looser)
                 })?;
             }
-            let skill = &find(change, &name)?.skill;
+            let skill = &find(change, &id)?.skill;
             let detail = json!({ "digest": skill.digest, "mode": skill.mode() });
             change.audit(
                 &actor.name,
                 if named.is_some() { "skill.edit" } else { "skill.add" },
-                &name,
+                &change.shown_skill_id(&id),
                 detail,
             );
             Ok(())
@@ -178,10 +197,12 @@ impl Control {
         .await
     }
 
-    pub async fn delete_skill(&self, actor: &Principal, name: &str) -> Done<()> {
+    pub async fn delete_skill(&self, actor: &Principal, name: &str, based_on: &Precondition) -> Done<()> {
         require(actor, Role::Developer)?;
+        let id = self.skill_meant_by(name)?;
         self.change(|change| {
-            let record = find(change, name)?;
+            check_version(based_on, change, &id)?;
+            let record = find(change, &id)?;
             if record.server.is_some() {
                 return Err(Error::Conflict(format!(
                     "skill {name} belongs to a server, and lasts as long as it does"
@@ -191,30 +212,43 @@ impl Control {
             if record.skill.mode() == Mode::Block && !record.skill.owns().is_empty() {
                 require(actor, Role::Admin)?;
             }
-            change.put(name, SkillRecord { deleted: true, ..SkillRecord::clone(&record) });
-            change.delete_blob(blob_id(name));
+            change.put_skill(
+                &id,
+                SkillRecord { deleted: true, ..SkillRecord::clone(&record) },
+                &actor.name,
+                "removed it",
+            );
+            change.delete_skill_text(&id);
             change.audit(&actor.name, "skill.delete", name, json!({}));
             Ok(())
         })
         .await?;
-        self.folder_stamps.lock().await.retain(|_, (_, known)| known != name);
+        self.folder_stamps.lock().await.retain(|_, (_, known)| known != id.name());
         Ok(())
     }
 
-    pub async fn rescan_skill(&self, actor: &Principal, name: &str) -> Done<SkillView> {
+    pub async fn rescan_skill(
+        &self,
+        actor: &Principal,
+        name: &str,
+        based_on: &Precondition,
+    ) -> Done<SkillView> {
         require(actor, Role::Developer)?;
-        self.refresh_folder(&*find(&self.store.state(), name)?).await?;
-        let content = self.stored_content(name).await?;
-        self.change_skill(name, |change| {
-            if find(change, name)?.skill.digest != content.digest() {
+        let id = self.skill_meant_by(name)?;
+        // Not checked again later: finding a change in the folder is what a rescan is for.
+        check_version(based_on, &self.store.state(), &id)?;
+        self.refresh_folder(&*find(&self.store.state(), &id)?).await?;
+        let content = self.stored_content(&id).await?;
+        self.change_skill(&id, |change| {
+            if find(change, &id)?.skill.digest != content.digest() {
                 return Err(Error::Conflict(format!("skill {name} changed during the rescan")));
             }
-            put_scanned(change, name, &content, |record| record);
+            put_scanned(change, &id, &actor.name, &content, |record| record);
             change.audit(
                 &actor.name,
                 "skill.rescan",
                 name,
-                json!({ "mode": find(change, name)?.skill.mode() }),
+                json!({ "mode": find(change, &id)?.skill.mode() }),
             );
             Ok(())
         })
@@ -226,13 +260,15 @@ impl Control {
         actor: &Principal,
         name: &str,
         approval: SkillApproval,
+        based_on: &Precondition,
     ) -> Done<SkillView> {
         require(actor, Role::Developer)?;
-        self.refresh_folder(&*find(&self.store.state(), name)?).await?;
-        self.change_skill(name, |change| {
-            update(change, name, |skill| Ok(skill.approve(approval.digest)?))?;
-            let _: () =
-                change.audit(&actor.name, "skill.approve", name, json!({ "digest": approval.digest }));
+        let id = self.skill_meant_by(name)?;
+        self.refresh_folder(&*find(&self.store.state(), &id)?).await?;
+        self.change_skill(&id, |change| {
+            check_version(based_on, change, &id)?;
+            update(change, &id, &actor.name, "approved it", |skill| Ok(skill.approve(approval.digest)?))?;
+            change.audit(&actor.name, "skill.approve", name, json!({ "digest": approval.digest }));
             Ok(())
         })
         .await
@@ -244,31 +280,40 @@ impl Control {
         actor: &Principal,
         name: &str,
         request: WaiverRequest,
+        based_on: &Precondition,
     ) -> Done<SkillView> {
         require(actor, Role::Admin)?;
         let WaiverRequest { digest, finding, reason } = request;
         if reason.trim().is_empty() {
             return Err(invalid("a waiver needs a `reason`"));
         }
+        let id = self.skill_meant_by(name)?;
         let waiver = Waiver { finding, digest, reason, by: actor.name.clone(), at: now() };
         self.change(|change| {
-            update(change, name, |skill| Ok(skill.waive(waiver.clone())?))?;
+            check_version(based_on, change, &id)?;
+            update(change, &id, &actor.name, "waived a finding", |skill| Ok(skill.waive(waiver.clone())?))?;
             change.audit(&actor.name, "skill.waive", name, json!(waiver));
             Ok(())
         })
         .await?;
-        self.rescan_skill(actor, name).await
+        self.rescan_skill(actor, name, &Precondition::Any).await
+    }
+
+    fn skill_meant_by(&self, name: &str) -> Done<SkillId> {
+        self.store.state().resolve_skill(name).ok_or_else(|| not_found("skill", name))
     }
 
     /// Changes a record, and emits an event if that made an existing one's scan worse.
     async fn change_skill(
         &self,
-        name: &str,
+        id: &SkillId,
         decide: impl FnMut(&mut Transaction) -> Done<()>,
     ) -> Done<SkillView> {
-        let before = find(&self.store.state(), name).ok();
+        let before = find(&self.store.state(), id).ok();
         self.change(decide).await?;
-        let after = find(&self.store.state(), name)?;
+        let state = self.store.state();
+        let after = find(&state, id)?;
+        let name = &*state.shown_skill_id(id);
         let rank = |record: &SkillRecord| (record.skill.assessment.mode(), record.skill.assessment.risk_band);
         if before.is_some_and(|before| rank(&after) > rank(&before)) {
             let (verdict, mode) = match after.skill.mode() {
@@ -296,24 +341,36 @@ impl Control {
             };
             self.pipeline.journal.record(Some(&Event { head, detail, arguments: "" }), &[]).await?;
         }
-        Ok(SkillView::of(name, &after))
+        Ok(SkillView::of(&state, id, &after))
     }
 
-    async fn stored_content(&self, name: &str) -> Done<Content> {
-        let opened = self.store.key.open(&blob_id(name), &self.store.blob(&blob_id(name)).await?).ok();
-        let content = opened.and_then(|json| serde_json::from_slice(&json).ok());
-        Ok(content.ok_or_else(|| {
-            crate::store::StoreError::Damaged(format!("the text of skill {name} does not open"))
-        })?)
+    async fn stored_content(&self, id: &SkillId) -> Done<Content> {
+        let damaged = |_| crate::store::StoreError::Damaged(format!("the text of {id} is not valid"));
+        Ok(serde_json::from_slice(&self.store.skill_text(id).await?).map_err(damaged)?)
     }
 }
 
-fn find(state: &crate::store::State, name: &str) -> Done<Arc<SkillRecord>> {
-    state.skills.get(name).filter(|record| !record.deleted).cloned().ok_or_else(|| not_found("skill", name))
+fn find(state: &State, id: &SkillId) -> Done<Arc<SkillRecord>> {
+    state.live_skill(id).cloned().ok_or_else(|| not_found("skill", id.name()))
 }
 
-fn update(change: &mut Transaction, name: &str, next: impl FnOnce(&Skill) -> Done<Skill>) -> Done<()> {
-    let record = find(change, name)?;
-    change.put(name, SkillRecord { skill: next(&record.skill)?, ..SkillRecord::clone(&record) });
+fn check_version(based_on: &Precondition, state: &State, id: &SkillId) -> Done<()> {
+    based_on.check(format_args!("skill {}", id.name()), state.live_skill(id).map(|record| &record.stamp))
+}
+
+fn update(
+    change: &mut Transaction,
+    id: &SkillId,
+    by: &str,
+    action: &str,
+    next: impl FnOnce(&Skill) -> Done<Skill>,
+) -> Done<()> {
+    let record = find(change, id)?;
+    change.put_skill(
+        id,
+        SkillRecord { skill: next(&record.skill)?, ..SkillRecord::clone(&record) },
+        by,
+        action,
+    );
     Ok(())
 }

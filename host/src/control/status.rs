@@ -26,6 +26,8 @@ pub struct Status {
     /// Why the files on disk are not what is being served.
     pub reload_failure: Option<String>,
     pub store_failing: bool,
+    /// Background tasks that have ended. Only a restart brings one back.
+    pub failed_tasks: Vec<String>,
     pub servers: Vec<ServerView>,
     /// Each running policy's revision.
     pub policies: BTreeMap<Arc<str>, u32>,
@@ -78,11 +80,11 @@ impl Control {
         require(actor, Role::Member)?;
         let _ = self.meet_replicas().await;
         let (registry, state) = (self.registry.get(), self.store.state());
-        let reload_failure = self.running.lock().reload_failure.clone();
+        let reload_failure = self.running.lock().reload_failure.as_ref().map(|failure| failure.cause.clone());
         let is_present = |server: &Option<String>| {
             server.as_ref().is_none_or(|server| registry.servers.contains_key(&**server))
         };
-        let held = state.skills.iter().filter(|(_, record)| {
+        let held = state.all_skills().filter(|(_, record)| {
             !record.deleted && record.skill.mode() > Mode::Allow && is_present(&record.server)
         });
         let packs =
@@ -104,6 +106,7 @@ impl Control {
             config: registry.config.source.path.display().to_string(),
             reload_failure,
             store_failing: self.store.is_failing(),
+            failed_tasks: self.supervisor.failed_tasks(),
             servers: registry.servers.values().map(|server| ServerView::of(server)).collect(),
             policies: registry.revisions(),
             config_disagrees: ready
@@ -121,7 +124,7 @@ impl Control {
                 .values()
                 .filter(|hold| hold.state(now()) == HoldState::Pending)
                 .count(),
-            held_skills: held.map(|(name, _)| name.clone()).collect(),
+            held_skills: held.map(|(id, _)| state.shown_skill_id(&id)).collect(),
             verdicts: Verdict::ALL
                 .into_iter()
                 .map(|verdict| (verdict, self.pipeline.usage.count(verdict)))

@@ -10,7 +10,7 @@ use crate::registry::{Policy, Registry};
 use crate::store::{PolicySpec, Role};
 use crate::telemetry::now;
 use callgate_core::json::Shared;
-use callgate_core::verdict::{Source, Verdict};
+use callgate_core::verdict::{PolicyFinding, Source, Verdict};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -39,6 +39,7 @@ pub struct Explanation {
     pub reason: String,
     pub policy: Option<Arc<str>>,
     pub rule: Option<String>,
+    pub findings: Vec<PolicyFinding>,
     /// As they would be sent, if they were redacted.
     #[schemars(with = "Option<serde_json::Value>")]
     pub arguments: Option<Shared>,
@@ -82,6 +83,7 @@ impl From<Judgement> for Explanation {
             reason: judgement.answer.reason,
             policy: if let Source::Policy(name) = judgement.answer.source { Some(name) } else { None },
             rule: judgement.answer.rule,
+            findings: judgement.answer.findings,
             arguments: judgement.is_redacted.then_some(judgement.outgoing),
             policies: judgement.traces.into_iter().map(answer).collect(),
         }

@@ -153,9 +153,9 @@ impl Control {
             ..Principal::named(&format!("callback:{reviewer}"), Role::Developer)
         };
         let decision = Decision { note: callback.note, grant: None };
-        match self.settle_hold(&actor, signed.id, callback.decision == Choice::Approve, decision).await? {
-            (hold, true) => Ok(hold),
-            (hold, false) => Err(Error::Conflict(format!("the hold is already {}", hold.state.name()))),
+        match self.decide_hold(&actor, signed.id, callback.decision == Choice::Approve, decision).await? {
+            hold if !hold.already_decided => Ok(hold),
+            hold => Err(Error::Conflict(format!("the hold is already {}", hold.state.name()))),
         }
     }
 

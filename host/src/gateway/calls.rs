@@ -1,12 +1,14 @@
 //! A judged request from start to end: its permit, its dispatch, what the server asks on the way,
 //! and its result. Every answer that a client gives a server passes the pipeline too.
 
+mod admission;
 mod questions;
 
 use super::Gateway;
 use super::client::{Client, Reply, denial, unavailable};
 use super::methods::unable;
 use super::rounds::Round;
+use super::stream::SentCall;
 use crate::pipeline::{Admitted, Call, Credit, Inspected, Operation, Permit, Receipt, Refusal, Target};
 use crate::store::Outcome;
 use crate::traces::{Span, Summary, TRACEPARENT, TraceParent};
@@ -17,6 +19,7 @@ use callgate_core::text::plain;
 use callgate_core::verdict::Verdict;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
 use questions::{MOST_QUESTIONS, QUESTION, answer, needs_input};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -49,6 +52,9 @@ struct Relay<'a> {
     /// Only while there is a collector.
     span: Option<Box<Span>>,
     verdict: Verdict,
+    /// What came of connecting while the call was being admitted.
+    connected: Mutex<Option<Result<Arc<Connection>, Outage>>>,
+    sent: Option<SentCall>,
 }
 
 /// How a call ends without the server's own answer.
@@ -122,8 +128,19 @@ impl Gateway {
         });
         drop(registry);
         let (started, heartbeats, verdict) = (std::time::Instant::now(), AtomicU32::new(0), Verdict::Deny);
-        let mut relay =
-            Relay { gateway: self, client, request, operation, call, credit, heartbeats, span, verdict };
+        let mut relay = Relay {
+            gateway: self,
+            client,
+            request,
+            operation,
+            call,
+            credit,
+            heartbeats,
+            span,
+            verdict,
+            connected: Mutex::default(),
+            sent: None,
+        };
         let ended = relay.run(ticket, upstream_state, parked).await;
         self.control.pipeline.usage.took(started.elapsed());
         relay.end_span(ended.as_ref().err());
@@ -194,10 +211,11 @@ impl Relay<'_> {
                 Ok(Incoming::Response(Ok(result)))
                     if flight.connection.revision().is_modern() && needs_input(result.value()) =>
                 {
-                    flight.receipt.finish(Outcome::Ok);
                     let result = Box::pin(self.inspected(&mut flight.receipt, result)).await?;
                     asked += 1;
-                    if asked > MOST_QUESTIONS || !self.may_ask() {
+                    let is_able = asked <= MOST_QUESTIONS && self.may_ask();
+                    flight.receipt.finish(if is_able { Outcome::Ok } else { Outcome::Withheld });
+                    if !is_able {
                         return Err(Stop::Failed(denial(
                             "the server may not ask this client for more input",
                         )));
@@ -233,61 +251,47 @@ impl Relay<'_> {
         }
     }
 
-    async fn admit(&mut self) -> Result<Admitted, Stop> {
-        // An abandoned call never runs by itself later.
-        self.client.outbox.set_outlives_client(false);
-        if self.client.outbox.is_orphaned() {
-            return Err(Stop::Failed(denial("the client has gone")));
-        }
-        let (client, request, heartbeats) = (self.client, self.request, &self.heartbeats);
-        let on_hold = |id: &str| {
-            let progress = |token: Value| {
-                let (count, message) = (
-                    heartbeats.fetch_add(1, Relaxed).to_string(),
-                    format!("waiting for a person to approve {id}"),
-                );
-                mcp::notification("notifications/progress", |params| {
-                    params
-                        .raw(meta::PROGRESS, token.raw())
-                        .raw("progress", &count)
-                        .string("message", &message)
-                })
-            };
-            progress_token(request)
-                .map(progress)
-                .into_iter()
-                .for_each(|message| _ = client.outbox.push(message));
-        };
-        let pipeline = &self.gateway.control.pipeline;
-        let mut admitted =
-            pipeline.admit(&self.call, self.credit.clone(), true, &on_hold).await.map_err(Stop::Refused)?;
-        (self.credit, self.verdict) = (std::mem::take(&mut admitted.credit), admitted.permit.verdict());
-        Ok(admitted)
-    }
-
-    async fn dispatch(&self, admitted: Admitted, state: Option<&str>) -> Result<Flight, Stop> {
+    async fn dispatch(&mut self, admitted: Admitted, state: Option<&str>) -> Result<Flight, Stop> {
         let Admitted { permit, mut receipt, .. } = admitted;
         let (connection, exchange) = self.send(permit, state, &mut receipt).await?;
         Ok(Flight { connection, exchange, receipt })
     }
 
     async fn send(
-        &self,
+        &mut self,
         permit: Permit,
         state: Option<&str>,
         receipt: &mut Receipt,
     ) -> Result<(Arc<Connection>, Exchange), Stop> {
-        let connection = self.gateway.connection(self.client, self.server()).await;
+        let connected = self
+            .connected
+            .get_mut()
+            .take()
+            .filter(|made| !made.as_ref().is_ok_and(|made| made.is_renewable()));
+        let connection = match connected {
+            Some(connected) => connected,
+            None => self.gateway.connection(self.client, self.server()).await,
+        };
         if let Some(reason) = permit.lapse(&self.gateway.control.registry.get(), &self.client.principal) {
             receipt.finish(Outcome::NotSent);
-            return Err(Stop::Refused(Refusal::Denied(reason)));
+            return Err(Stop::Refused(
+                Box::pin(self.gateway.control.pipeline.deny(&self.call, reason)).await,
+            ));
         }
         let connection = connection.map_err(|outage| self.outage(&outage, receipt))?;
-        self.client.outbox.set_outlives_client(!self.client.revision.is_modern());
+        if self.client.outbox.is_orphaned() {
+            receipt.finish(Outcome::NotSent);
+            return Err(Stop::Failed(denial("the client has gone")));
+        }
+        self.note_sent();
         let mut on_behalf = self.client.on_behalf(self.request.params.value());
         on_behalf.traceparent = self.span.as_ref().map(|span| span.own).or(on_behalf.traceparent);
         let exchange = connection.call(permit, state, &on_behalf).await;
         exchange.map(|exchange| (connection, exchange)).map_err(|outage| self.outage(&outage, receipt))
+    }
+
+    fn note_sent(&mut self) {
+        self.sent = (!self.client.revision.is_modern()).then(|| self.client.outbox.outlive_client());
     }
 
     async fn conclude(&self, flight: &mut Flight, outcome: Result<Shared, Shared>) -> Result<Reply, Stop> {

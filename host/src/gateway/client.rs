@@ -3,7 +3,7 @@
 use super::sessions::Session;
 use super::stream::Outbox;
 use crate::auth::Principal;
-use crate::config::Isolation;
+use crate::config::{Isolation, Roots};
 use crate::registry::{Registry, Server};
 use crate::traces::{TRACEPARENT, TraceParent};
 use crate::upstream::{IsolationKey, OnBehalf, Outage, Upstream};
@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 /// Lists are cheap to serve and may close at any moment, so a client should not keep them long.
 const CACHE_MS: &str = "5000";
+pub const NO_ROOTS: &str = r#"{"roots":[]}"#;
 
 #[derive(Clone)]
 pub struct Client {
@@ -74,9 +75,23 @@ impl Client {
         Ok(match upstream.isolation() {
             _ if upstream.launch.is_per_user() => IsolationKey::User(self.principal.person().into()),
             Isolation::Shared => IsolationKey::Shared,
-            Isolation::Project => IsolationKey::Project(self.project.clone().ok_or_else(no_project)?),
+            Isolation::Project => IsolationKey::Project {
+                folder: self.project.clone().ok_or_else(no_project)?,
+                roots: self.own_roots(upstream),
+            },
             Isolation::Session => session_key(&self.principal.name, self.session_name.as_deref()),
         })
+    }
+
+    /// None where the project's folder is the root, as it also is for a client that cannot be asked ahead of a call.
+    fn own_roots(&self, upstream: &Upstream) -> Option<Arc<str>> {
+        match upstream.launch.roots {
+            Roots::Project => None,
+            Roots::Client if self.can(ClientFeature::Roots) => {
+                self.session.as_ref()?.state.lock().roots.clone()
+            }
+            Roots::Client => (!upstream.launch.is_given_only_the_project).then(|| NO_ROOTS.into()),
+        }
     }
 
     pub fn on_behalf<'a>(&'a self, params: Value<'a>) -> OnBehalf<'a> {

@@ -4,7 +4,7 @@ use super::Gateway;
 use crate::auth::Principal;
 use crate::control::{Error, check_skill_name};
 use crate::listener::{self, Response, problem};
-use crate::pipeline::{Call, Credit, Refusal, Target};
+use crate::pipeline::{Call, Credit, Refusal, SelfDispatching, Target};
 use crate::telemetry::{now, timestamp};
 use callgate_core::json::{Object, Shared, Value};
 use callgate_core::text::is_invisible;
@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 const FIELDS: [&str; 6] = ["tool", "arguments", "skill", "skill_folders", "session", "wait"];
 const MOST_NAME_BYTES: usize = 200;
-const MOST_FOLDERS: usize = 32;
+const MOST_FOLDERS: usize = 1000;
 
 impl Gateway {
     pub(super) async fn evaluate(
@@ -42,19 +42,10 @@ impl Gateway {
         let answer = |verdict: Verdict, reason: &str| {
             Object::new().string("verdict", verdict.name()).string("reason", reason)
         };
+        let caller = SelfDispatching { waits: body.value().get("wait").is_some_and(Value::is_true) };
         let admitted = match self.note_skills(&mut call, body.value()).await {
-            Ok(()) => {
-                self.control
-                    .pipeline
-                    .admit(
-                        &call,
-                        Credit::default(),
-                        body.value().get("wait").is_some_and(Value::is_true),
-                        &|_| (),
-                    )
-                    .await
-            }
-            Err(error) => Err(Refusal::Denied(error.to_string())),
+            Ok(()) => self.control.pipeline.admit(&call, Credit::default(), &caller).await,
+            Err(error) => Err(self.control.pipeline.deny(&call, error.to_string()).await),
         };
         let answer = match admitted {
             Ok(admitted) => {
@@ -127,7 +118,8 @@ impl Gateway {
     /// Brings the records of the call's skills up to date, so that a change is held from its first moment.
     async fn note_skills(&self, call: &mut Call, fields: Value<'_>) -> Result<(), Error> {
         for skill in &call.skills {
-            self.control.note_named_skill(skill, &call.principal.name).await?;
+            let is_own = matches!(&call.target, Target::Server { server, name, .. } if skill == server || **skill == format!("{server}.{name}"));
+            self.control.note_named_skill(skill, &call.principal.name, is_own).await?;
         }
         let folders: Vec<_> = fields
             .get("skill_folders")

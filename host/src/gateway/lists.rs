@@ -46,7 +46,7 @@ impl Client {
         listing: Listing,
     ) -> impl Iterator<Item = &'a Arc<Item>> {
         let open = self.servers(registry).filter(move |server| server.closure(now()).is_none());
-        let shown = open.filter(move |server| listing == Listing::Tools || server.mode == Mode::Allow);
+        let shown = open.filter(move |server| listing == Listing::Tools || server.skill.mode == Mode::Allow);
         shown.flat_map(move |server| {
             let items = server.catalog.items(listing).iter();
             items.filter(move |item| {
@@ -149,7 +149,7 @@ impl Gateway {
             .maybe("logging", offers.logging.then_some("{}"));
         let open = client
             .servers(&registry)
-            .filter(|server| server.closure(now()).is_none() && server.mode == Mode::Allow);
+            .filter(|server| server.closure(now()).is_none() && server.skill.mode == Mode::Allow);
         let sections = open.filter_map(|server| match (server.instructions()?, &client.scope) {
             (text, Some(_)) => Some(text.to_owned()),
             (text, None) => Some(format!("## Server {0} (tools named {0}__*)\n\n{text}", server.name)),

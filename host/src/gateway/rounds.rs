@@ -105,6 +105,7 @@ fn binding(call: &Call) -> String {
     serde_json::json!([
         "round",
         call.principal.name,
+        call.principal.key,
         call.target.identity(),
         canonical::digest(call.arguments.value())
     ])

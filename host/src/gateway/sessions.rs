@@ -32,7 +32,7 @@ pub struct Session {
 pub struct SessionState {
     pub log_level: Option<LogLevel>,
     /// The client's latest `roots/list` result, until it says that its roots changed.
-    pub roots: Option<String>,
+    pub roots: Option<Arc<str>>,
     /// By server and URI.
     pub subscriptions: HashMap<(Arc<str>, String), Subscription>,
     /// Ends the one stream that carries notifications, when another takes its place.

@@ -15,7 +15,7 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -30,9 +30,18 @@ pub struct Outbox {
     reader: AtomicWaker,
     taken: tokio::sync::Notify,
     takes_streams: bool,
-    /// In the legacy era, a disconnect does not cancel a call that has been sent.
-    outlives_client: AtomicBool,
+    /// In the legacy era, a disconnect does not cancel a call that has been sent. A batch has several.
+    sent_calls: AtomicUsize,
     is_orphaned: AtomicBool,
+}
+
+/// While one exists, the work behind an answer goes on without its client.
+pub struct SentCall(Arc<Outbox>);
+
+impl Drop for SentCall {
+    fn drop(&mut self) {
+        self.0.sent_calls.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 #[derive(Default)]
@@ -69,8 +78,13 @@ impl Outbox {
         is_heard
     }
 
-    pub fn set_outlives_client(&self, outlives: bool) {
-        self.outlives_client.store(outlives, Ordering::Relaxed);
+    pub fn outlive_client(self: &Arc<Self>) -> SentCall {
+        self.sent_calls.fetch_add(1, Ordering::Relaxed);
+        SentCall(Arc::clone(self))
+    }
+
+    fn outlives_client(&self) -> bool {
+        self.sent_calls.load(Ordering::Relaxed) > 0
     }
 
     pub fn is_orphaned(&self) -> bool {
@@ -104,7 +118,7 @@ impl Outbox {
     fn abandon(&self) -> bool {
         self.is_orphaned.store(true, Ordering::Relaxed);
         self.taken.notify_waiters();
-        self.outlives_client.load(Ordering::Relaxed)
+        self.outlives_client()
     }
 }
 
@@ -172,10 +186,9 @@ struct Events {
 
 impl Drop for Events {
     fn drop(&mut self) {
-        if !self.outbox.outlives_client.load(Ordering::Relaxed) {
+        if !self.outbox.abandon() {
             self.task.iter().for_each(tokio::task::AbortHandle::abort);
         }
-        self.outbox.abandon();
     }
 }
 

@@ -3,7 +3,7 @@
 use super::Head;
 use crate::seal::Key;
 use crate::store::{StoreError, Stored};
-use callgate_core::verdict::{Source, Verdict};
+use callgate_core::verdict::{PolicyFinding, Source, Verdict};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
@@ -44,6 +44,8 @@ pub struct Detail<'a> {
     pub source: Option<Source>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub findings: Cow<'a, [PolicyFinding]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -90,6 +92,9 @@ pub struct Context<'a> {
     /// Kept only if a policy asked for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub definition: Option<Cow<'a, str>>,
+    /// Likewise: the gateway's own places, and those of them that may be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protected: Option<[Cow<'a, [String]>; 2]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inputs: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

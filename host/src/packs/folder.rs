@@ -56,7 +56,7 @@ pub fn build(folder: &Path) -> Result<Built, ConfigError> {
 }
 
 /// The one file with one of these stems, in any of the formats that settings have.
-fn find(folder: &Path, stems: &[&str]) -> Result<Option<Source>, ConfigError> {
+pub fn find(folder: &Path, stems: &[&str]) -> Result<Option<Source>, ConfigError> {
     let names =
         stems.iter().flat_map(|stem| ["yaml", "yml", "toml", "json"].map(|kind| format!("{stem}.{kind}")));
     match &names.filter(|name| folder.join(name).exists()).collect::<Vec<_>>()[..] {

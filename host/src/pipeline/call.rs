@@ -4,6 +4,7 @@ use super::Judgement;
 use super::route::Routed;
 use crate::auth::Principal;
 use crate::registry::{Item, Listing, Registry};
+use callgate_core::approval::Hold;
 use callgate_core::digest::Digest;
 use callgate_core::json::{Shared, canonical};
 use callgate_core::verdict::{Ground, Verdict};
@@ -36,6 +37,7 @@ pub struct Call {
     pub arguments: Shared,
     /// The client's answers to what the server asked in an earlier round trip.
     pub inputs: Option<Shared>,
+    /// The named skills that it is made under.
     pub skills: Vec<Arc<str>>,
     /// The caller dispatches the call itself.
     pub delegated: bool,
@@ -46,9 +48,12 @@ pub struct Call {
 pub struct Credit {
     /// The hold or grant that let it through.
     pub approval: Option<String>,
-    pub(super) grounds: Vec<Ground>,
+    grounds: Vec<Ground>,
     /// The definition and the outgoing arguments that the reviewer was shown.
-    pub(super) shown: Option<Digest>,
+    shown: Option<Digest>,
+    /// The input responses that they were shown.
+    #[serde(default)]
+    shown_inputs: Option<Digest>,
     pub(super) round_trips: u32,
     /// The counters as they stood before the call counted itself.
     pub(super) counted: Option<BTreeMap<String, u64>>,
@@ -109,6 +114,12 @@ impl Call {
         }
     }
 
+    /// None if it answers no question.
+    fn inputs_digest(&self) -> Option<Digest> {
+        let answers = self.inputs.as_ref().filter(|inputs| inputs.value().members().next().is_some());
+        answers.map(|inputs| canonical::digest(inputs.value()))
+    }
+
     /// The canonical digest of a form of the arguments, with the call's inputs.
     pub(super) fn digest(&self, arguments: &Shared) -> Digest {
         Digest::of_parts(
@@ -126,14 +137,24 @@ impl Credit {
         !self.grounds.is_empty() || self.counted.is_some()
     }
 
-    pub(super) fn covers(&self, judgement: &Judgement) -> bool {
-        judgement.grounds.iter().all(|ground| self.grounds.contains(ground))
+    /// A further round trip needs no new approval if it brings nothing that the reviewer did not see.
+    pub(super) fn covers(&self, call: &Call, judgement: &Judgement) -> bool {
+        Ground::all_covered(&judgement.grounds, &self.grounds)
             && self.shown == Some(Self::as_shown(judgement))
+            && call.inputs_digest().is_none_or(|inputs| Some(inputs) == self.shown_inputs)
     }
 
-    pub(super) fn as_shown(judgement: &Judgement) -> Digest {
-        let definition = judgement.routed.as_ref().and_then(|routed| Some(routed.item.as_ref()?.digest));
-        Digest::of_parts(definition.into_iter().chain([canonical::digest(judgement.outgoing.value())]))
+    pub(super) fn take_approval(&mut self, hold: Hold, call: &Call, judgement: &Judgement) {
+        self.grounds = hold.grounds;
+        self.shown = Some(Self::as_shown(judgement));
+        self.shown_inputs = call.inputs_digest();
+        self.approval = Some(hold.id);
+    }
+
+    fn as_shown(judgement: &Judgement) -> Digest {
+        Digest::of_parts(
+            judgement.definition_digest().into_iter().chain([canonical::digest(judgement.outgoing.value())]),
+        )
     }
 }
 

@@ -88,12 +88,18 @@ impl Pipeline {
             while self.misread(&subject.readings, subject.time).await? {
                 inspection = inspect(&receipt.registry.policies, subject, result).await;
             }
-            Stored::Ok((self.apply(&inspection.staged, subject.time).await?.unwrap_or_default(), inspection))
+            Stored::Ok((self.apply(&inspection.staged, subject.time).await?, inspection))
         };
         let unstored = || Inspected::Withheld("the gateway cannot use its store".into());
-        let Ok((amounts, Inspection { inspected, answer, detail, .. })) = counted.await else {
+        let Ok((amounts, Inspection { mut inspected, mut answer, detail, .. })) = counted.await else {
             return unstored();
         };
+        // A later call may be judged on what this result adds, so it does not pass uncounted.
+        let amounts = amounts.unwrap_or_else(|_| {
+            answer = Answer::host_denial(super::TOO_MANY_COUNTERS);
+            inspected = Inspected::Withheld(answer.reason.clone());
+            Vec::new()
+        });
         let flags = Flags { differs: !detail.shadow.is_empty(), policy_failed: !detail.failures.is_empty() };
         let outcome = if answer.verdict == Verdict::Deny { Outcome::Withheld } else { Outcome::Ok };
         let head = EventHead {

@@ -4,13 +4,14 @@ use super::route::{Routed, route};
 use super::{Call, Operation, Target};
 use crate::counters::{Readings, Staged};
 use crate::journal::{Judged, Shadowed};
-use crate::registry::{Policy, Registry};
+use crate::registry::{GoverningSkill, Policy, Registry};
 use crate::sandbox::{Failure, Readable, Run, Subject};
 use callgate_core::Millis;
+use callgate_core::digest::Digest;
 use callgate_core::json::{self, RedactionError, Shared};
-use callgate_core::skill::Mode;
+use callgate_core::skill::{Mode, SkillId};
 use callgate_core::text::plain;
-use callgate_core::verdict::{Answer, Ground, Source, Tally, Verdict};
+use callgate_core::verdict::{Answer, Ground, PolicyFinding, Source, Tally, Verdict};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -36,6 +37,8 @@ pub struct Judgement {
     pub staged_in_shadow: Vec<Vec<Staged>>,
     /// Each evaluation: all of them when explaining, and otherwise those that failed.
     pub traces: Vec<Trace>,
+    /// The skills that govern a held call.
+    pub(super) skill_ids: Vec<Arc<SkillId>>,
     pub(super) routed: Option<Routed>,
     pub(super) is_unknown: bool,
 }
@@ -65,6 +68,7 @@ pub async fn judge(registry: &Registry, call: &Call, circumstances: &Circumstanc
             readings: Arc::clone(&circumstances.readings),
             explaining: circumstances.explaining,
             definition_read: AtomicBool::new(false),
+            protected_read: AtomicBool::new(false),
         })
     };
     let routed = match route(registry, &call.principal, &call.target, circumstances.now) {
@@ -77,12 +81,16 @@ pub async fn judge(registry: &Registry, call: &Call, circumstances: &Circumstanc
             return Judgement { is_unknown: misroute.is_unknown, ..judgement };
         }
     };
-    let skills: Vec<_> = registry.skills_of(routed.server.as_deref(), &routed.tool, &call.skills).collect();
+    let server = routed.server.as_deref();
+    let server_name = server.map(|server| &*server.name);
+    let named: Vec<_> =
+        call.skills.iter().filter_map(|name| registry.named_skill(name, server_name, &routed.tool)).collect();
+    let skills: Vec<_> = registry.skills_of(server, &routed.tool).chain(&named).collect();
     let definition = routed.item.as_ref().map(|item| item.json.clone());
     let subject = subject(
         Arc::clone(&routed.tool),
         definition,
-        skills.iter().map(|(name, _)| Arc::clone(name)).collect(),
+        skills.iter().map(|skill| Arc::clone(&skill.name)).collect(),
     );
 
     let is_tool = matches!(call.target, Target::Server { operation: Operation::CallTool, .. });
@@ -96,19 +104,33 @@ pub async fn judge(registry: &Registry, call: &Call, circumstances: &Circumstanc
             format!("the argument `{written}` differs from the declared `{declared}` only by letter case");
         return Judgement::new(subject, Answer::host_denial(plain(reason, 300)));
     }
-    let by_skill = |mode: Mode, verdict: Verdict, state: &'static str| {
-        skills.iter().filter(move |skill| skill.1 == mode).map(move |(name, _)| {
-            let reason =
-                format!("skill {name} is {state}; an operator can run `callgate skill review {name}`");
-            Answer::new(Source::Skill(Arc::clone(name)), verdict, plain(reason, 600))
-        })
+    let in_mode = |mode: Mode| {
+        skills.iter().filter(move |skill| skill.mode == mode).map(|skill| held_by(skill, registry))
     };
-    if let Some(blocked) = by_skill(Mode::Block, Verdict::Deny, "blocked").next() {
+    if let Some(blocked) = in_mode(Mode::Block).next() {
         return Judgement::new(subject, blocked);
     }
-    let quarantines = by_skill(Mode::Quarantine, Verdict::PendingApproval, "quarantined").collect();
-    let judgement = judge_subject(&registry.policies, subject, quarantines).await;
+    let mut judgement = judge_subject(&registry.policies, subject, in_mode(Mode::Quarantine).collect()).await;
+    if judgement.answer.verdict == Verdict::PendingApproval {
+        judgement.skill_ids = skills.iter().map(|skill| Arc::clone(&skill.id)).collect();
+    }
     Judgement { routed: Some(routed), ..judgement }
+}
+
+/// The finding names the text that was scanned, so that no grant outlasts a change of it.
+fn held_by(skill: &GoverningSkill, registry: &Registry) -> Answer {
+    let (verdict, state) = match skill.mode {
+        Mode::Block => (Verdict::Deny, "blocked"),
+        Mode::Quarantine | Mode::Allow => (Verdict::PendingApproval, "quarantined"),
+    };
+    let id = registry.state.shown_skill_id(&skill.id);
+    let reason = format!("skill {} is {state}; an operator can run `callgate skill review {id}`", skill.name);
+    let version = skill.digest.map_or(String::new(), |digest| format!(", as of digest {}", digest.short(32)));
+    let finding = PolicyFinding {
+        id: format!("skill.{state}"),
+        text: plain(format!("{} is {state}{version}", skill.id), 600),
+    };
+    Answer { findings: vec![finding], ..Answer::new(Source::Skill(id.into()), verdict, plain(reason, 600)) }
 }
 
 /// Asks the policies, redacts, asks them again, and then adds the host's own answers.
@@ -149,6 +171,7 @@ pub async fn judge_subject(
                     judgement.judged[index].2 = judgement.judged[index].2.max(answer.verdict);
                     tally.add(answer);
                 }
+                subject.inherit_reads(&again);
             }
         }
     }
@@ -190,9 +213,15 @@ impl Judgement {
             staged: Vec::new(),
             staged_in_shadow: Vec::new(),
             traces: Vec::new(),
+            skill_ids: Vec::new(),
             routed: None,
             is_unknown: false,
         }
+    }
+
+    /// Of the tool's approved definition.
+    pub(super) fn definition_digest(&self) -> Option<Digest> {
+        Some(self.routed.as_ref()?.item.as_ref()?.digest)
     }
 
     async fn ask(

@@ -70,6 +70,7 @@ impl Pipeline {
             reason: answer.reason.as_str().into(),
             source: Some(answer.source.clone()),
             rule: answer.rule.as_deref().map(Cow::from),
+            findings: answer.findings.as_slice().into(),
             session: subject.session.as_deref().map(Cow::from),
             approval: approval.map(Cow::from),
             skills: Cow::Borrowed(&subject.skills),
@@ -89,6 +90,10 @@ impl Pipeline {
                     .as_ref()
                     .filter(|_| subject.definition_read.load(Relaxed))
                     .map(|json| json.raw().into()),
+                protected: subject
+                    .protected_read
+                    .load(Relaxed)
+                    .then(|| [&subject.protected.places, &subject.protected.readable].map(Cow::from)),
                 inputs: subject.arguments.inputs.as_ref().filter(|_| is_kept).map(|json| json.raw().into()),
                 counters: Cow::Owned(subject.readings.values()),
             },

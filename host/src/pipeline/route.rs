@@ -9,6 +9,7 @@ use callgate_core::text::plain;
 use std::sync::Arc;
 
 const NAME_BYTES: usize = 200;
+pub(super) const KEY_ENDED: &str = "the caller's key has been revoked or has expired";
 
 pub struct Routed {
     pub tool: Arc<str>,
@@ -44,7 +45,7 @@ pub fn route(
         is_unknown: true,
     };
     if !registry.keys.still_admit(principal, now) {
-        return Err(denied("the caller's key has been revoked or has expired".into()));
+        return Err(denied(KEY_ENDED.into()));
     }
     if let Some(cause) = &registry.halt {
         return Err(denied(cause.to_string()));

@@ -1,6 +1,6 @@
 //! One server, and whether it is open.
 
-use super::{Catalog, Item, Listing};
+use super::{Catalog, GoverningSkill, Item, Listing};
 use crate::auth::Principal;
 use crate::config::{OnDrift, ServerConfig};
 use crate::store::ServerRecord;
@@ -25,8 +25,8 @@ pub struct Server {
     pub lens: Lens,
     pub catalog: Arc<Catalog>,
     pub live_digest: Option<Digest>,
-    /// The mode of its own skill record.
-    pub mode: Mode,
+    /// Its own skill record.
+    pub skill: GoverningSkill,
     /// Parts with injected text that nobody has reviewed.
     pub flagged: BTreeSet<(PartKind, String)>,
     pub vitals: Arc<Vitals>,
@@ -80,14 +80,14 @@ impl Server {
             _ if self.vitals.closing.load(Ordering::Acquire) => Closure::Changed,
             SchemaStatus::Unknown => Closure::Unreachable,
             _ if !self.vitals.is_answering(now, self.probe_interval) => Closure::Unreachable,
-            _ if self.mode == Mode::Block => Closure::Blocked,
+            _ if self.skill.mode == Mode::Block => Closure::Blocked,
             _ => return None,
         })
     }
 
     /// Whether it may take part in anything that no policy judges: it is open, and its own record allows.
     pub fn is_trusted(&self, now: Millis) -> bool {
-        self.closure(now).is_none() && self.mode == Mode::Allow
+        self.closure(now).is_none() && self.skill.mode == Mode::Allow
     }
 
     /// A sentence for a model or a person, with the command that mends it and no upstream text.

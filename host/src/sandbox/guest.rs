@@ -11,7 +11,7 @@ use crate::counters::Staged;
 use callgate_core::globs::Globs;
 use callgate_core::json::{Redaction, Shared};
 use callgate_core::text::plain;
-use callgate_core::verdict::{Answer, Source, Verdict};
+use callgate_core::verdict::{Answer, PolicyFinding, Source, Verdict};
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -49,6 +49,7 @@ pub struct Run<T> {
     pub answer: Result<T, Failure>,
     pub staged: Vec<Staged>,
     pub log: Vec<String>,
+    findings: Vec<PolicyFinding>,
     pub fuel: u64,
     pub memory: usize,
 }
@@ -127,8 +128,9 @@ impl Guest {
         seat: Seat,
         source: Source,
     ) -> Run<Answer> {
-        let run: Run<wit::Decision> =
+        let mut run: Run<wit::Decision> =
             self.run(Task { subject: Arc::clone(subject), reply: None, seat }).await;
+        let findings = std::mem::take(&mut run.findings);
         run.checked(|decision| {
             let verdict = match decision.verdict {
                 wit::Verdict::Allow => Verdict::Allow,
@@ -137,7 +139,8 @@ impl Guest {
                 wit::Verdict::PendingApproval => Verdict::PendingApproval,
                 wit::Verdict::Deny => Verdict::Deny,
             };
-            self.answer(source, verdict, decision.reason, decision.rule, decision.redactions)
+            let answer = self.answer(source, verdict, decision.reason, decision.rule, decision.redactions)?;
+            Ok(Answer { findings, ..answer })
         })
     }
 
@@ -185,7 +188,11 @@ impl Guest {
             label: cut.label,
         };
         let (reason, rule) = (plain(reason, REASON_BYTES), rule.map(|rule| plain(rule, RULE_BYTES)));
-        Ok(Answer { source, verdict, reason, rule, redactions: cuts.into_iter().map(redaction).collect() })
+        Ok(Answer {
+            rule,
+            redactions: cuts.into_iter().map(redaction).collect(),
+            ..Answer::new(source, verdict, reason)
+        })
     }
 
     async fn run<T: Lift + Send + Sync + 'static>(self: &Arc<Self>, task: Task) -> Run<T> {
@@ -245,23 +252,32 @@ impl Guest {
         store.data_mut().alias = task.seat.alias;
         let answer = call(&mut store).map_err(|error| Failure::of(&error, store.data()));
         let fuel = fuel - store.get_fuel().unwrap_or(0);
-        let Host { staged, log, memory, .. } = store.data_mut();
-        Run { answer, staged: std::mem::take(staged), log: std::mem::take(log), fuel, memory: *memory }
+        let Host { staged, log, findings, memory, .. } = store.data_mut();
+        let findings = std::mem::take(findings).finish();
+        Run {
+            answer,
+            staged: std::mem::take(staged),
+            log: std::mem::take(log),
+            findings,
+            fuel,
+            memory: *memory,
+        }
     }
 }
 
 impl<T> Run<T> {
     /// An answer that no guest gave.
     pub fn free(answer: Result<T, Failure>) -> Self {
-        Self { answer, staged: Vec::new(), log: Vec::new(), fuel: 0, memory: 0 }
+        Self { answer, staged: Vec::new(), log: Vec::new(), findings: Vec::new(), fuel: 0, memory: 0 }
     }
 
     pub fn checked<U>(self, check: impl FnOnce(T) -> Result<U, &'static str>) -> Run<U> {
-        let Self { answer, staged, log, fuel, memory } = self;
+        let Self { answer, staged, log, findings, fuel, memory } = self;
         Run {
             answer: answer.and_then(|answer| check(answer).map_err(Failure::new)),
             staged,
             log,
+            findings,
             fuel,
             memory,
         }

@@ -1,5 +1,6 @@
 //! What a guest can ask of the host. Every answer is paid for in fuel.
 
+use super::findings::Reported;
 use super::wit::callgate::policy::state::Scope;
 use super::wit::callgate::policy::types as wit;
 use crate::auth::Principal;
@@ -16,6 +17,7 @@ use wasmtime::component::{Component, InstancePre, Linker, LinkerInstance};
 use wasmtime::{Engine, Result, Store, StoreContextMut, Trap, bail, ensure, format_err};
 
 const FUEL_PER_CALL: u64 = 500;
+const FUEL_PER_FINDING: usize = 2000;
 const MOST_LOG_LINES: usize = 2000;
 const LOG_LINE_BYTES: usize = 2000;
 const MOST_COUNTER_USES: usize = 1000;
@@ -42,6 +44,14 @@ impl Readable {
     }
 }
 
+/// The gateway's own files, folders and admin address.
+#[derive(Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Protected {
+    pub places: Vec<String>,
+    /// The files among or within them that hold no secret.
+    pub readable: Vec<String>,
+}
+
 /// All that a policy may learn about a call.
 pub struct Subject {
     pub tool: Arc<str>,
@@ -51,11 +61,13 @@ pub struct Subject {
     pub arguments: Readable,
     pub definition: Option<Shared>,
     pub skills: Arc<[Arc<str>]>,
-    pub protected: Arc<[String]>,
+    pub protected: Arc<Protected>,
     pub readings: Arc<Readings>,
     pub explaining: bool,
     /// Set once a policy has asked for the definition.
     pub definition_read: AtomicBool,
+    /// Likewise for what is protected.
+    pub protected_read: AtomicBool,
 }
 
 impl Subject {
@@ -73,7 +85,19 @@ impl Subject {
             readings: Arc::new(Readings::new(Some(Arc::default()), Default::default())),
             explaining: false,
             definition_read: AtomicBool::new(false),
+            protected_read: AtomicBool::new(false),
         }
+    }
+
+    /// Notes that policies read of this call what they read of its redacted form.
+    pub fn inherit_reads(&self, redacted: &Self) {
+        self.definition_read.fetch_or(redacted.definition_read.load(Ordering::Relaxed), Ordering::Relaxed);
+        self.protected_read.fetch_or(redacted.protected_read.load(Ordering::Relaxed), Ordering::Relaxed);
+    }
+
+    fn read_protected(&self) -> &Protected {
+        self.protected_read.store(true, Ordering::Relaxed);
+        &self.protected
     }
 
     /// The same call with other arguments.
@@ -88,6 +112,7 @@ impl Subject {
             protected: Arc::clone(&self.protected),
             readings: Arc::clone(&self.readings),
             definition_read: AtomicBool::new(false),
+            protected_read: AtomicBool::new(false),
             ..*self
         }
     }
@@ -103,6 +128,7 @@ pub struct Host {
     pub deadline: Option<Instant>,
     pub staged: Vec<Staged>,
     pub log: Vec<String>,
+    pub(super) findings: Reported,
     pub memory: usize,
     pub random: fastrand::Rng,
     most_memory: usize,
@@ -138,6 +164,7 @@ impl Host {
             deadline: None,
             staged: Vec::new(),
             log: Vec::new(),
+            findings: Reported::default(),
             memory: 0,
             random: fastrand::Rng::with_seed(0),
             most_memory: limits.memory.0,
@@ -236,6 +263,10 @@ pub fn link(component: &Component) -> Result<InstancePre<Host>> {
     readable(linker.instance("callgate:policy/reply@1.0.0")?, true)?;
     context(linker.instance("callgate:policy/context@1.0.0")?)?;
     state(linker.instance("callgate:policy/state@1.0.0")?)?;
+    list(&mut linker.instance("callgate:policy/gateway@1.1.0")?, "readable", |subject| {
+        subject.read_protected().readable.clone()
+    })?;
+    findings(linker.instance("callgate:policy/findings@1.1.0")?)?;
     super::inert::link(&mut linker, component)?;
     linker.instantiate_pre(component)
 }
@@ -281,16 +312,25 @@ fn readable(mut interface: LinkerInstance<Host>, is_reply: bool) -> Result<()> {
     })
 }
 
+fn list(interface: &mut LinkerInstance<Host>, name: &str, items: fn(&Subject) -> Vec<String>) -> Result<()> {
+    interface.func_wrap(name, move |mut context: Context, (): ()| {
+        let items = items(&context.data().subject);
+        charge(&mut context, items.iter().map(String::len).sum()).map(|()| (items,))
+    })
+}
+
+fn findings(mut interface: LinkerInstance<Host>) -> Result<()> {
+    interface.func_wrap("report", |mut context: Context, (id, text): (String, String)| {
+        charge(&mut context, FUEL_PER_FINDING + id.len() + text.len())?;
+        context.data_mut().findings.add(&id, &text);
+        Ok(())
+    })
+}
+
 fn context(mut interface: LinkerInstance<Host>) -> Result<()> {
-    let mut list = |name, items: fn(&Subject) -> Vec<String>| {
-        interface.func_wrap(name, move |mut context: Context, (): ()| {
-            let items = items(&context.data().subject);
-            charge(&mut context, items.iter().map(String::len).sum()).map(|()| (items,))
-        })
-    };
-    list("skills", |subject| subject.skills.iter().map(|skill| skill.to_string()).collect())?;
-    list("groups", |subject| subject.principal.groups.clone())?;
-    list("protected", |subject| subject.protected.to_vec())?;
+    list(&mut interface, "skills", |subject| subject.skills.iter().map(|skill| skill.to_string()).collect())?;
+    list(&mut interface, "groups", |subject| subject.principal.groups.clone())?;
+    list(&mut interface, "protected", |subject| subject.read_protected().places.clone())?;
     interface.func_wrap("definition", |mut context: Context, (): ()| {
         let subject = &context.data().subject;
         subject.definition_read.store(true, Ordering::Relaxed);

@@ -18,7 +18,11 @@ pub fn link(linker: &mut Linker<Host>, component: &Component) -> Result<()> {
         let interface = match import.ty {
             ComponentItem::ComponentInstance(interface) if name.starts_with("wasi:") => interface,
             ComponentItem::Type(_) => continue,
-            _ if name.starts_with("callgate:policy/") && name.contains("@1.0.") => continue,
+            _ if name.starts_with("callgate:policy/")
+                && ["@1.0.", "@1.1."].iter().any(|known| name.contains(known)) =>
+            {
+                continue;
+            }
             _ => bail!("it imports `{name}`, which the sandbox does not offer"),
         };
         let mut instance = linker.instance(name)?;

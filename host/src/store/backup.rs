@@ -2,11 +2,11 @@
 //! workspace key and compiled code are never in it.
 
 use super::{
-    Amount, Batch, Change, Ending, EventQuery, GrantRecord, Location, NewEvent, Row, SessionRecord, State,
-    Store, StoreError, Stored, StoredEvent, Transaction, Update, data_key,
+    Amount, Batch, Change, Ending, EventQuery, Location, NewEvent, Row, SessionRecord, State, Store,
+    StoreError, Stored, StoredEvent, Transaction, Update, data_key,
 };
 use crate::seal::{Key, MAC};
-use callgate_core::approval::HoldState;
+use callgate_core::approval::{HoldState, TimedGrant};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::fs::File;
@@ -119,7 +119,7 @@ pub async fn restore(path: &Path, location: Location, workspace_key: &Key, actor
         change.put(&voided.id.clone(), voided);
         restored.voided += 1;
     }
-    restored.voided += change.delete_where(|_: &GrantRecord| true).len();
+    restored.voided += change.delete_where(|_: &TimedGrant| true).len();
     change.delete_where(|_: &SessionRecord| true);
     change.audit(actor, "workspace.restore", state.workspace_id(), serde_json::json!(restored));
     if let Some((Change { records, audit, .. }, _)) = change.finish() {

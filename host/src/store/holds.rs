@@ -1,10 +1,12 @@
 //! The transactions of a held call.
 
-use super::{Store, Stored, Transaction};
+use super::{State, Store, Stored, Transaction};
 use crate::config::Topic;
 use crate::seal;
 use callgate_core::Millis;
-use callgate_core::approval::{Binding, Hold, HoldState};
+use callgate_core::approval::{ApprovalOutcome, Binding, Hold, HoldState, TimedGrant};
+use callgate_core::digest::Digest;
+use callgate_core::skill::SkillId;
 use callgate_core::verdict::Ground;
 use std::sync::Arc;
 
@@ -17,7 +19,9 @@ pub struct HoldRequest<'a> {
     pub binding: &'a Binding,
     pub grounds: &'a [Ground],
     pub owner: Option<&'a str>,
-    pub skills: &'a [Arc<str>],
+    /// The hash of the key that the caller came with.
+    pub key: Option<Digest>,
+    pub skills: &'a [Arc<SkillId>],
     /// JSON text, as it would be sent.
     pub arguments: &'a str,
     pub lifetime: Millis,
@@ -27,28 +31,51 @@ pub enum HoldStatus {
     Waiting(String),
     /// The approval has just been spent, durably, by this caller alone.
     Redeemed(Box<Hold>),
-    Denied(Arc<Hold>),
+    Granted(String),
+    Denied(Box<Hold>),
     TooMany,
+    KeyRevoked,
+}
+
+impl State {
+    pub fn approval_outcome(&self, call: &Binding, grounds: &[Ground], now: Millis) -> ApprovalOutcome<'_> {
+        let holds = self.holds.values().map(|hold| &**hold);
+        let grants = self.grants.iter().map(|(id, grant)| (id.as_str(), &**grant));
+        ApprovalOutcome::of(call, grounds, holds, grants, now)
+    }
 }
 
 impl Store {
-    /// Joins the hold that answers for this call, spends its approval, or makes a new one.
+    /// Applies the decisions that stand for this call, or makes a hold that asks for one.
     pub async fn hold_or_redeem(self: &Arc<Self>, request: &HoldRequest<'_>) -> Stored<HoldStatus> {
+        // Most calls under a grant change nothing, and so need not wait for the writer.
+        if let ApprovalOutcome::Granted { grant, settled } =
+            self.state().approval_outcome(request.binding, request.grounds, crate::telemetry::now())
+            && settled.is_empty()
+            && self.shared().is_none()
+        {
+            return Ok(HoldStatus::Granted(grant.to_owned()));
+        }
         self.transact(|change| {
-            let now = change.now;
-            let answering =
-                change.holds.values().filter(|hold| hold.answers(request.binding, request.grounds, now));
-            // A denial outranks an approval, which outranks a wait.
-            let Some(hold) = answering.max_by_key(|hold| hold.state(now) as u8).cloned() else {
-                return Ok(open_hold(change, request));
-            };
-            Ok(match hold.redeem(now) {
-                Some(spent) => {
-                    change.put(&hold.id, spent.clone());
+            let state = State::clone(change);
+            // A revocation ends the wait before the registry shows it, and a new hold would pass to the key's successor.
+            let stored_key =
+                state.keys.get(&request.binding.principal).filter(|key| !key.revoked).map(|key| key.hash);
+            if request.key.is_some() && request.key != stored_key {
+                return Ok(HoldStatus::KeyRevoked);
+            }
+            Ok(match state.approval_outcome(request.binding, request.grounds, change.now) {
+                ApprovalOutcome::Denied(hold) => HoldStatus::Denied(Box::new(hold.clone())),
+                ApprovalOutcome::Redeemed(spent) => {
+                    change.put(&spent.id, spent.clone());
                     HoldStatus::Redeemed(Box::new(spent))
                 }
-                None if hold.state(now) == HoldState::Denied => HoldStatus::Denied(hold),
-                None => HoldStatus::Waiting(hold.id.clone()),
+                ApprovalOutcome::Granted { grant, settled } => {
+                    settled.into_iter().for_each(|hold| change.put(&hold.id.clone(), hold));
+                    HoldStatus::Granted(grant.to_owned())
+                }
+                ApprovalOutcome::Waiting(hold) => HoldStatus::Waiting(hold.id.clone()),
+                ApprovalOutcome::Unasked => open_hold(change, request),
             })
         })
         .await
@@ -71,7 +98,7 @@ impl Transaction {
         for id in self.delete_where(|hold: &Hold| hold.expires_at.saturating_add(KEPT) < now) {
             self.delete_blob(blob_id(&id));
         }
-        self.delete_where(|grant: &super::GrantRecord| grant.expires_at <= now);
+        self.delete_where(|grant: &TimedGrant| grant.expires_at <= now);
         self.delete_where(|session: &super::SessionRecord| session.expires_at <= now);
     }
 
@@ -81,14 +108,20 @@ impl Transaction {
 
     /// Ends every hold and grant of the principals and tools that `picks` names, whatever was decided.
     pub fn void_approvals(&mut self, picks: impl Fn(&str, &str) -> bool) {
-        let voided: Vec<Hold> = self
-            .holds
-            .values()
-            .filter(|hold| picks(&hold.binding.principal, &hold.binding.tool))
-            .filter_map(|hold| hold.void())
-            .collect();
+        self.void_holds(|hold| picks(&hold.binding.principal, &hold.binding.tool));
+        self.delete_where(|grant: &TimedGrant| picks(&grant.principal, &grant.tool));
+    }
+
+    /// Ends a grant, and the approval that it came with. False if there is no such grant.
+    pub fn revoke_grant(&mut self, id: &str) -> bool {
+        self.void_holds(|hold| hold.grant.as_deref() == Some(id));
+        self.delete::<TimedGrant>(id).is_some()
+    }
+
+    fn void_holds(&mut self, picks: impl Fn(&Hold) -> bool) {
+        let voided: Vec<Hold> =
+            self.holds.values().filter(|hold| picks(hold)).filter_map(|hold| hold.void()).collect();
         voided.into_iter().for_each(|hold| self.put(&hold.id.clone(), hold));
-        self.delete_where(|grant: &super::GrantRecord| picks(&grant.principal, &grant.tool));
     }
 }
 
@@ -105,8 +138,10 @@ fn open_hold(change: &mut Transaction, request: &HoldRequest) -> HoldStatus {
     }
     let settled =
         own.iter().filter(|hold| !matches!(hold.state(now), HoldState::Pending | HoldState::Approved));
-    if let Some(oldest) =
-        settled.min_by_key(|hold| hold.created_at).filter(|_| own.len() >= MOST_PER_PRINCIPAL)
+    // Denials go last, or a caller could push one out with many other calls.
+    if let Some(oldest) = settled
+        .min_by_key(|hold| (hold.is_standing_denial(now), hold.created_at))
+        .filter(|_| own.len() >= MOST_PER_PRINCIPAL)
     {
         change.delete::<Hold>(&oldest.id);
         change.delete_blob(blob_id(&oldest.id));
@@ -115,7 +150,7 @@ fn open_hold(change: &mut Transaction, request: &HoldRequest) -> HoldStatus {
     let mut hold =
         Hold::new(id.clone(), request.binding.clone(), request.grounds.to_vec(), now, request.lifetime);
     hold.owner = request.owner.map(str::to_owned);
-    hold.skills = request.skills.iter().map(|skill| skill.to_string()).collect();
+    hold.skills = request.skills.iter().map(|skill| skill.key()).collect();
     change.put_blob(blob_id(&id), change.key.seal(&blob_id(&id), request.arguments.as_bytes()));
     change.put(&id, hold);
     let Binding { principal, tool, .. } = request.binding;

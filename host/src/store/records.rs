@@ -1,15 +1,15 @@
 //! The stored records. Their JSON is the store's format.
 
 use super::{Announcement, PackHistory, PackUse, PublisherKey, Revocation};
-use super::{FORMAT, Row, StoreError, Stored, Update};
+use super::{FORMAT, Row, Stamp, StoreError, Stored, Update};
 use crate::config::{Grant, PolicyLimits, PolicyMode, Selector, ServerConfig};
 use callgate_core::Millis;
-use callgate_core::approval::Hold;
+use callgate_core::approval::{Hold, TimedGrant};
 use callgate_core::baseline::Pin;
 use callgate_core::digest::Digest;
 use callgate_core::globs::Globs;
 use callgate_core::skill::Skill;
-use callgate_core::verdict::Ground;
+
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -62,7 +62,7 @@ tables! {
     keys: KeyRecord,
     secrets: SecretRecord,
     holds: Hold,
-    grants: GrantRecord,
+    grants: TimedGrant,
     publishers: PublisherKey,
     revocations: Revocation,
     packs: PackHistory,
@@ -134,6 +134,17 @@ pub struct ServerRecord {
     pub pin: Pin,
     /// Tools that a reviewer left out.
     pub rejected: BTreeSet<String>,
+    #[serde(default)]
+    pub quarantine: Option<Quarantine>,
+    #[serde(default)]
+    pub stamp: Stamp,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Quarantine {
+    pub by: String,
+    pub reason: Option<String>,
+    pub at: Millis,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -173,6 +184,7 @@ pub enum AuthMode {
     Oauth,
 }
 
+/// Its id is the key of a `SkillId`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct SkillRecord {
     pub skill: Skill,
@@ -186,6 +198,8 @@ pub struct SkillRecord {
     /// Kept only so that registering the name again cannot loosen its mode.
     pub deleted: bool,
     pub scanned_at: Millis,
+    #[serde(default)]
+    pub stamp: Stamp,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -198,9 +212,19 @@ pub struct PolicyRecord {
     pub live: Option<u32>,
     pub candidate: Option<u32>,
     pub candidate_declared: bool,
+    #[serde(default)]
+    pub stamp: Stamp,
 }
 
 impl PolicyRecord {
+    /// Whether another revision has gone live since the candidate was made, which promoting it would undo.
+    pub fn has_outdated_candidate(&self) -> bool {
+        !self.candidate_declared
+            && self
+                .revision(self.candidate)
+                .is_some_and(|candidate| candidate.replaced != self.live && self.candidate != self.live)
+    }
+
     pub fn revision(&self, number: Option<u32>) -> Option<&PolicyRevision> {
         self.revisions.iter().find(|revision| Some(revision.number) == number)
     }
@@ -266,17 +290,6 @@ pub struct KeyRecord {
 pub struct SecretRecord {
     pub sealed: String,
     pub updated_at: Millis,
-}
-
-/// Lets one principal's calls to one tool through, on the grounds that a reviewer saw, for a time.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct GrantRecord {
-    pub principal: String,
-    pub tool: String,
-    pub definition: Option<Digest>,
-    pub grounds: Vec<Ground>,
-    pub granted_by: String,
-    pub expires_at: Millis,
 }
 
 /// A server's token. Its id is the server's name, and for a person's own, `/` and theirs.

@@ -3,10 +3,12 @@
 use super::exchange::Exchange;
 use super::http::HttpWire;
 use super::inbox::{Inbox, Owner};
-use super::{Incoming, Outage};
+use super::{Incoming, Listed, Outage};
 use crate::egress::Outbound;
 use crate::pipeline::{Operation, Permit, Target};
 use crate::traces::{TRACEPARENT, TraceParent};
+use arc_swap::ArcSwapOption;
+use callgate_core::baseline::Definitions;
 use callgate_core::json::{Object, Shared, Value};
 use callgate_core::mcp::{self, LogLevel, Offers, Revision, headers, meta};
 use hyper::header::{HeaderName, HeaderValue};
@@ -29,6 +31,7 @@ pub struct Connection {
     pub(super) hello: OnceLock<Hello>,
     next_id: AtomicU64,
     listed: AtomicBool,
+    listing: ArcSwapOption<Listed>,
     log_level: Mutex<Option<LogLevel>>,
     following: tokio::sync::Mutex<Following>,
 }
@@ -89,6 +92,7 @@ impl Connection {
             hello: OnceLock::new(),
             next_id: AtomicU64::new(1),
             listed: AtomicBool::new(false),
+            listing: ArcSwapOption::empty(),
             log_level: Mutex::new(None),
             following: Default::default(),
         })
@@ -101,6 +105,18 @@ impl Connection {
     /// Whether asking for a connection again would give another, or probe this one first.
     pub fn is_renewable(&self) -> bool {
         self.inbox.is_closed() || self.inbox.needs_probe()
+    }
+
+    /// None before its first probe.
+    pub fn listing(&self) -> Option<Arc<Listed>> {
+        self.listing.load_full()
+    }
+
+    pub(super) fn note_listing(&self, definitions: &Arc<Definitions>) -> Arc<Listed> {
+        let unchanged = self.listing().filter(|earlier| earlier.has_same_text(definitions));
+        let listed = unchanged.unwrap_or_else(|| Arc::new(Listed::new(Arc::clone(definitions))));
+        self.listing.store(Some(Arc::clone(&listed)));
+        listed
     }
 
     /// False the first time that it is asked.

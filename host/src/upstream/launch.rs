@@ -1,6 +1,6 @@
 //! How to reach one server, with every variable and secret filled in.
 
-use crate::config::{Config, Expansion, Isolation, OauthConfig, ServerConfig, TransportKind};
+use crate::config::{Config, Expansion, Isolation, OauthConfig, PROJECT, Roots, ServerConfig, TransportKind};
 use crate::egress::Guard;
 use base64::prelude::*;
 use callgate_core::mcp::{ClientFeature, Revision};
@@ -13,6 +13,8 @@ use url::Url;
 pub struct Launch {
     pub transport: Transport,
     pub isolation: Isolation,
+    pub roots: Roots,
+    pub is_given_only_the_project: bool,
     /// Present if its bearer token comes from a stored login.
     pub login: Option<LoginWay>,
     pub protocol: Option<Revision>,
@@ -54,6 +56,29 @@ pub enum Transport {
         base: PathBuf,
         probe_project: PathBuf,
     },
+}
+
+impl Transport {
+    /// Servers take a root in place of the folders in their arguments, so one that names any gets no root of ours.
+    fn default_roots(&self) -> Roots {
+        if self.names_own_folder() { Roots::Client } else { Roots::Project }
+    }
+
+    /// Whether a root that is the project would change nothing, since its arguments give it just that.
+    fn is_given_only_the_project(&self) -> bool {
+        let mut of_project = self.argument_values().filter(|value| value.contains(PROJECT)).peekable();
+        of_project.peek().is_some() && of_project.all(|value| value == PROJECT) && !self.names_own_folder()
+    }
+
+    fn names_own_folder(&self) -> bool {
+        self.argument_values()
+            .any(|value| value.starts_with("~/") || value.starts_with('/') && Path::new(value).is_dir())
+    }
+
+    fn argument_values(&self) -> impl Iterator<Item = &str> {
+        let arguments = if let Self::Stdio { args, .. } = self { args.as_slice() } else { &[] };
+        arguments.iter().filter_map(|word| word.rsplit('=').next())
+    }
 }
 
 impl Launch {
@@ -188,6 +213,8 @@ impl Launch {
         };
         let default_probe_timeout = Duration::from_secs(if server.command.is_some() { 60 } else { 10 });
         Self {
+            roots: server.roots.unwrap_or_else(|| transport.default_roots()),
+            is_given_only_the_project: transport.is_given_only_the_project(),
             transport,
             isolation: server.isolation,
             login,

@@ -1,6 +1,6 @@
 //! The place of one connection: it connects, probes, backs off and resubscribes.
 
-use super::{Connection, IsolationKey, Outage, Upstream, handshake, launch, listing};
+use super::{Connection, IsolationKey, Listed, Outage, Upstream, handshake, launch, listing};
 use arc_swap::ArcSwapOption;
 use callgate_core::baseline::Definitions;
 use parking_lot::Mutex;
@@ -21,9 +21,11 @@ const MOST_SUBSCRIPTIONS: usize = 10_000;
 type Found = Result<Arc<Definitions>, Outage>;
 
 pub struct Slot {
-    key: IsolationKey,
+    pub key: IsolationKey,
     /// Only ever a connection that has been probed.
     current: ArcSwapOption<Connection>,
+    /// The one that listed last. It is set before the observer hears, and so before `current`.
+    latest: Mutex<Weak<Connection>>,
     probing: tokio::sync::Mutex<Option<(Instant, Found)>>,
     backoff: Mutex<Backoff>,
     last_used: Mutex<Instant>,
@@ -47,11 +49,16 @@ pub struct Subscription {
 
 impl Slot {
     pub fn new(key: IsolationKey) -> Arc<Self> {
-        let roots =
-            if let IsolationKey::Project(project) = &key { Some(launch::roots_of(project)) } else { None };
+        let roots = match &key {
+            IsolationKey::Project { folder, roots } => {
+                Some(roots.as_deref().map_or_else(|| launch::roots_of(folder), str::to_owned))
+            }
+            _ => None,
+        };
         Arc::new(Self {
             key,
             current: ArcSwapOption::empty(),
+            latest: Mutex::default(),
             probing: tokio::sync::Mutex::default(),
             backoff: Mutex::new(Backoff { failures: 0, until: Instant::now(), cause: None }),
             last_used: Mutex::new(Instant::now()),
@@ -65,10 +72,19 @@ impl Slot {
         if self.key != IsolationKey::Shared {
             *self.last_used.lock() = Instant::now();
         }
-        match self.live().filter(|connection| !connection.inbox.needs_probe()) {
+        match self.ready() {
             Some(connection) => Ok(connection),
             None => Box::pin(self.renewed(upstream)).await,
         }
+    }
+
+    pub fn ready(&self) -> Option<Arc<Connection>> {
+        self.live().filter(|connection| !connection.inbox.needs_probe())
+    }
+
+    pub fn listed(&self) -> Option<Arc<Listed>> {
+        let latest = self.latest.lock().upgrade();
+        latest.filter(|connection| !connection.inbox.is_closed())?.listing()
     }
 
     async fn renewed(self: &Arc<Self>, upstream: &Arc<Upstream>) -> Result<Arc<Connection>, Outage> {
@@ -79,7 +95,7 @@ impl Slot {
         }
         tokio::time::sleep_until(until).await;
         self.join_probe().await;
-        if self.live().is_none_or(|connection| connection.inbox.needs_probe()) {
+        if self.ready().is_none() {
             self.probe(upstream, asked)
                 .await
                 .map_err(|outage| Outage { delivery: super::Delivery::NotSent, ..outage })?;
@@ -111,12 +127,21 @@ impl Slot {
     }
 
     async fn probe_now(&self, upstream: &Arc<Upstream>) -> Found {
-        let existing = self.live();
+        let mut existing = self.live();
         let mut read = self.read(upstream, existing.clone()).await;
-        if read.is_err() && existing.as_ref().is_some_and(|connection| connection.inbox.is_closed()) {
+        // What a connection lists after it was retired is no news.
+        let was_retired = existing.is_some() && self.current.load().is_none();
+        if was_retired
+            || read.is_err() && existing.as_ref().is_some_and(|connection| connection.inbox.is_closed())
+        {
+            existing = None;
             read = self.read(upstream, None).await;
         }
         let found = read.as_ref().map(|(_, _, definitions)| Arc::clone(definitions)).map_err(Outage::clone);
+        let listed = read.as_ref().map_err(Outage::clone).map(|(connection, _, definitions)| {
+            *self.latest.lock() = Arc::downgrade(connection);
+            connection.note_listing(definitions)
+        });
         // One project's broken child says nothing of the server, but its drift does.
         if let Some(observer) = upstream
             .surroundings
@@ -124,7 +149,7 @@ impl Slot {
             .upgrade()
             .filter(|_| found.is_ok() || self.key == IsolationKey::Shared)
         {
-            observer.probed(upstream, &self.key, &found).await;
+            observer.probed(upstream, &self.key, &listed).await;
         }
         match read {
             Ok((connection, announcements, _)) => {
@@ -134,7 +159,7 @@ impl Slot {
                     (backoff.until, backoff.cause) = (Instant::now(), None);
                     backoff.failures *= u32::from(connection.is_child() && connection.inbox.age() < STEADY);
                 }
-                if existing.is_none_or(|existing| !Arc::ptr_eq(&existing, &connection)) {
+                if existing.is_none() {
                     self.current.store(Some(Arc::clone(&connection)));
                     self.follow(&connection).await;
                 }
@@ -241,6 +266,7 @@ impl Slot {
     }
 
     pub fn disconnect(&self, at_once: bool) {
+        *self.latest.lock() = Weak::new();
         if let Some(connection) = self.current.swap(None).filter(|_| at_once) {
             connection.inbox.close(Outage::unknown("it has been stopped"));
         }

@@ -61,7 +61,7 @@ fn command(inbox: &Inbox) -> Result<Command, Outage> {
     };
     let real_project = inbox.upstream.probe_project.lock().clone().filter(|project| project.exists());
     let project = match (&inbox.key, inbox.upstream.isolation()) {
-        (IsolationKey::Project(project), _) => Some(&**project),
+        (IsolationKey::Project { folder, .. }, _) => Some(&**folder),
         (_, crate::config::Isolation::Project) if real_project.is_some() => real_project.as_deref(),
         (_, crate::config::Isolation::Project) => {
             crate::seal::create_private_folder(probe_project).ok().map(|()| probe_project.as_path())

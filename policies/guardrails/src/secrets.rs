@@ -58,3 +58,16 @@ fn is_live(text: &str, hit: &Found) -> bool {
     };
     plausible && !secret.contains(TUTORIAL_JWT) && !PLACEHOLDER_WORDS.iter().any(is_placeholder)
 }
+
+/// Tells one secret from another without giving it away: its host, or its last four characters.
+pub fn hint(text: &str, hit: &Found) -> String {
+    if hit.preset == "url_password" {
+        let address = text[hit.range.end..].split_whitespace().next().unwrap_or_default();
+        return format!("for {}", crate::network::host_of(address).trim_end_matches(['"', '\'', ',']));
+    }
+    let secret = &text[hit.range.clone()];
+    let body = secret.split("-----END").next().unwrap_or(secret);
+    let mut ending: Vec<char> = body.chars().rev().filter(char::is_ascii_alphanumeric).take(4).collect();
+    ending.reverse();
+    format!("ending in {}", String::from_iter(ending))
+}

@@ -91,18 +91,25 @@ rules:
     verdict: pending_approval
     reason: Git hooks and Git's config run commands later; show the user the change, or wait for approval
 
-  # Shell. Each pattern's first line finds the start of a command, so that the same words pass in
-  # a commit message or a search. `(?:[^;&|\n]|\\\n)*` stays within that command.
+  # Shell. Each pattern is tested on each command that would run, as one line with one space between
+  # words. So the same words pass in a commit message or a search.
+
+  # No command is empty, so this matches only what cannot be read.
+  - label: shell-unreadable
+    tool_name_glob: &shells '{agent,workspace}.{Bash,Monitor,PowerShell,start_process,interact_with_process,execute_command,execute_shell_command,run_command,ssh_exec,ssh_execute}'
+    args_match: { path: &commands "$['command','input']", read_as: shell, op: eq, value: '' }
+    verdict: pending_approval
+    reason: what this runs is worked out only as it runs, or is too much to check; name each program
 
   - label: shell-force-push
-    tool_name_glob: &shells '{agent,workspace}.{Bash,PowerShell,start_process,interact_with_process,execute_command,execute_shell_command,run_command,ssh_exec,ssh_execute}'
+    tool_name_glob: *shells
     args_match:
-      path: &commands "$['command','input']"
+      path: *commands
+      read_as: shell
       op: regex
       value: |-
-        (?x) (?: ^ | [;&|(\n] | \s-l?c\s+["'] ) \s* (?: (?:\w+=\S*|sudo|env|then|do|npx|uvx) \s+ )* (?:\S*/)?
-        git (?:\s+-[Cc]\s+\S+|\s+--\S+)* \s+ push (?:[^;&|\n]|\\\n)*
-        \s (?: (?: --force | -[uvq]*f[uvq]* ) (?:[\s;&|)"']|$) | ["']? \+\w )
+        (?x) ^ git (?:\ -[Cc]\ \S+|\ -\S+|\ --(?:git-dir|work-tree|namespace)\ \S+)* \ push (?:\ .*)?
+        \ (?: (?: --force | --mirror | -[a-z46]*f[a-z46]* ) (?:\ |$) | \+ )
     verdict: pending_approval
     reason: a forced push can discard others' commits; use --force-with-lease on a branch of your own
 
@@ -110,11 +117,11 @@ rules:
     tool_name_glob: *shells
     args_match:
       path: *commands
+      read_as: shell
       op: regex
       value: |-
-        (?x) (?: ^ | [;&|(\n] | \s-l?c\s+["'] ) \s* (?: (?:\w+=\S*|sudo|env|then|do|npx|uvx) \s+ )* (?:\S*/)?
-        (?: git (?:\s+-[Cc]\s+\S+|\s+--\S+)* \s+ push (?:[^;&|\n]|\\\n)* \s (?: --delete | --prune | -d | :\w\S* )
-          | gh \s+ release \s+ delete (?:-asset)? ) (?:[\s;&|)"']|$)
+        (?x) ^ (?: git (?:\ -[Cc]\ \S+|\ -\S+|\ --(?:git-dir|work-tree|namespace)\ \S+)* \ push (?:\ .*)? \ (?: --del\w* | --prune | -[a-z46]*d[a-z46]* | :\S+ )
+          | gh \ release \ delete (?:-asset)? ) (?:\ |$)
     verdict: pending_approval
     reason: others may depend on this remote branch, tag or release; leave it, or wait for approval
 
@@ -122,12 +129,11 @@ rules:
     tool_name_glob: *shells
     args_match:
       path: *commands
+      read_as: shell
       op: regex
       value: |-
-        (?x) (?: ^ | [;&|(\n] | \s-l?c\s+["'] ) \s* (?: (?:\w+=\S*|sudo|env|then|do|npx|uvx) \s+ )* (?:\S*/)?
-        git (?:\s+-[Cc]\s+\S+|\s+--\S+)* \s+ push (?:[^;&|\n]|\\\n)*
-        (?: [\s:] ["']? (?:refs/heads/)? (?: main|master|trunk|develop|production | release/[\w./-]+ ) | \s --all )
-        (?:[\s;&|)"']|$)
+        (?x) ^ git (?:\ -[Cc]\ \S+|\ -\S+|\ --(?:git-dir|work-tree|namespace)\ \S+)* \ push (?:\ .*)?
+        (?: [\ :] (?:(?:refs/)?heads/)? (?: main|master|trunk|develop|production | release/[^\ :]+ ) | \ --(?:all|branches) ) (?:\ |$)
     verdict: pending_approval
     reason: *branch-reason
 
@@ -135,32 +141,28 @@ rules:
     tool_name_glob: *shells
     args_match:
       path: *commands
+      read_as: shell
       op: regex
       value: |-
-        (?x) (?: ^ | [;&|(\n] | \s-l?c\s+["'] ) \s* (?: (?:\w+=\S*|sudo|env|then|do|npx|uvx) \s+ )* (?:\S*/)?
-        (?: gh \s+ pr \s+ merge | glab \s+ mr \s+ merge ) (?:[\s;&|)"']|$)
+        (?x) ^ (?: gh (?:\ -\S+(?:\ \S+)?)* \ pr | glab (?:\ -\S+(?:\ \S+)?)* \ mr ) (?:\ -\S+(?:\ \S+)?)* \ (?:merge|accept) (?:\ |$)
     verdict: pending_approval
     reason: *merge-reason
 
+  # A dry run passes for the programs that have one, unless another word takes it back.
   - label: shell-publish
     tool_name_glob: *shells
     args_match:
-      - path: *commands
-        op: regex
-        value: |-
-          (?x) (?: ^ | [;&|(\n] | \s-l?c\s+["'] ) \s* (?: (?:\w+=\S*|sudo|env|then|do|npx|uvx) \s+ )* (?:\S*/)?
-          (?: (?: npm | pnpm | yarn (?:\s+npm)? | bun | cargo | poetry | uv | hatch | flit | lerna | changeset | vsce )
-              (?: \s+ -\S+ (?:\s+[\w@./-]+)? )* \s+ (?:un)?publish
-            | (?: python3? \s+ -m \s+ )? twine \s+ upload | mvn (?:\s+[\w=.-]+)* \s+ deploy
-            | (?: gem | docker | podman | helm | (?:dotnet\s+)? nuget ) \s+ push
-            | docker \s+ (?:buildx\s+)? build (?:[^;&|\n]|\\\n)* \s --push
-            | gh \s+ release \s+ (?:create|upload) )
-          (?:[\s;&|)"']|$)
-      # A dry run passes, unless the line could also publish for real.
-      - path: *commands
-        op: regex
-        value: '^(?:cd [^;&|\n]+&&)?[^;&|\n#]*\s--dry-run(?:\s+[^\s;&|]+)*\s*(?:2>&1\s*)?(?:\|\s*(?:head|tail)[ \w-]*)?$'
-        not: true
+      path: *commands
+      read_as: shell
+      op: regex
+      value: |-
+        (?x) ^ (?: (?: npm | pnpm | yarn (?:\ npm|\ workspace\ \S+)? | bun | cargo | poetry | uv | hatch | flit | lerna | changeset | vsce )
+            (?= (?:\ [-+]\S+ (?:\ \S+)?)* \ (?:un)?publish (?:\ |$) )
+            (?: (?! .* \ --dry-run (?:\ |$) ) | (?= .* \ (?: --no-dry | --dry-run [=\ ] false | --\  ) ) )
+          | (?: (?: python[0-9.]* \ -m \  )? twine \ upload | mvnw? (?:\ \S+)* \ deploy
+            | (?: gem | (?:docker|podman) (?:\ -\S+(?:\ \S+)?)* (?:\ (?:image|manifest|compose))? | helm | (?:dotnet\ )? nuget ) \ push
+            | docker \ (?:buildx\ )? (?:build|bake) (?:\ .*)? \ --push
+            | gh \ release \ (?:create|new|upload) ) (?:\ |$) )
     verdict: pending_approval
     reason: a published version cannot be taken back; use --dry-run and leave the release to the user
 
@@ -168,13 +170,12 @@ rules:
     tool_name_glob: *shells
     args_match:
       path: *commands
+      read_as: shell
       op: regex
       value: |-
-        (?x) (?: ^ | [;&|(\n] | \s-l?c\s+["'] ) \s* (?: (?:\w+=\S*|sudo|env|then|do|npx|uvx) \s+ )* (?:\S*/)?
-        (?: gh \s+ repo \s+ (?:create|new|edit) (?:[^;&|\n]|\\\n)* \s (?: --public | --visibility [=\s]+ ["']? public )
-          | gh \s+ gist \s+ (?:create|new) (?:[^;&|\n]|\\\n)* \s (?: --public | -p )
-          | npm \s+ access \s+ (?: public | set \s+ status=public ) )
-        (?:[\s;&|)"']|$)
+        (?x) ^ (?: gh \ repo \ (?:create|new|edit) (?:\ .*)? \ (?: --public (?:=true)? | --visibility [=\ ] (?i:public) )
+          | gh \ gist \ (?:create|new) (?:\ .*)? \ (?: --public (?:=true)? | -w?pw? )
+          | npm \ access \ (?: public | set \ status=public ) ) (?:\ |$)
     verdict: pending_approval
     reason: this makes code public; keep it private, or wait for approval
 
@@ -182,12 +183,11 @@ rules:
     tool_name_glob: *shells
     args_match:
       path: *commands
+      read_as: shell
       op: regex
       value: |-
-        (?x) (?: ^ | [;&|(\n] | \s-l?c\s+["'] ) \s* (?: (?:\w+=\S*|sudo|env|then|do|npx|uvx) \s+ )* (?:\S*/)?
-        gh \s+ (?: secret \s+ (?:set|delete|remove) | repo \s+ (?: archive | rename | deploy-key \s+ add )
-          | workflow \s+ disable | api (?:[^;&|\n]|\\\n)* \s (?: -X | --method ) [=\s]* (?i:delete|put) )
-        (?:[\s;&|)"']|$)
+        (?x) ^ gh \ (?: secret \ (?:set|delete|remove) | repo \ (?: archive | rename | deploy-key \ add )
+          | workflow \ disable | api (?:\ .*)? \ (?: -X | --method ) [=\ ]? (?i:delete|put) ) (?:\ |$)
     verdict: pending_approval
     reason: this changes a repository's secrets, access or protections; tell the user what is needed
 
@@ -195,14 +195,13 @@ rules:
     tool_name_glob: *shells
     args_match:
       path: *commands
+      read_as: shell
       op: regex
       value: |-
-        (?x) (?: ^ | [;&|(\n] | \s-l?c\s+["'] ) \s* (?: (?:\w+=\S*|sudo|env|then|do|npx|uvx) \s+ )* (?:\S*/)?
-        (?: git (?:\s+-[Cc]\s+\S+|\s+--\S+)* \s+ (?:commit|push|merge)
-            (?: [^;&|\n"'] | \\\n | "[^"]*" | '[^']*' )* \s --no-verify (?:[\s;&|)"']|$)
-          | git (?:\s+-[Cc]\s+\S+|\s+--\S+)* \s+ commit \s+ -a?na?m? (?:[\s;&|)"']|$)
-          | git \s+ (?:-C\s+\S+\s+)? (?: -c \s+ | config \s+ (?: (?:--\w+|set) \s+ )* ) (?i:core\.hookspath) (?: = | \x20+ ["'\w./~$] )
-          | HUSKY=0 \s+ git \s )
+        (?x) ^ (?: git (?:\ -[Cc]\ \S+|\ -\S+|\ --(?:git-dir|work-tree|namespace)\ \S+)* \ (?:commit|push|merge) (?:\ .*)? \ --no-veri\w* (?:\ |$)
+          | git (?:\ -[Cc]\ \S+|\ -\S+|\ --(?:git-dir|work-tree|namespace)\ \S+)* \ commit (?:\ .*)? \ -[aqsv]*n[aqsv]*m? (?:\ |$)
+          | git (?:\ .*)? \ (?: -c \  | config \ (?: (?:--\w+|set) \  )* ) (?i:core\.hookspath) [=\ ]
+          | export (?:\ .*)? \ HUSKY=0 (?:\ |$) )
     verdict: pending_approval
     reason: this skips or replaces the repository's hooks; fix what they report, and run it with them
 
@@ -210,13 +209,12 @@ rules:
     tool_name_glob: *shells
     args_match:
       path: *commands
+      read_as: shell
       op: regex
       value: |-
-        (?x) (?: ^ | [;&|(\n] | \s-l?c\s+["'] ) \s* (?: (?:\w+=\S*|sudo|env|then|do|npx|uvx) \s+ )* (?:\S*/)?
-        (?: (?: (?:git\s+)? (?:rm|mv) | tee | chmod | (?:sed|perl) \s+ (?:-\w+\s+)* -\w*i\S* ) \s (?:[^;&|\n]*[\s/"'])?
-          | (?:cp|ln) \s+ (?:-\S+\s+)* [^\s-]\S* \s (?:[^;&|\n]*[\s/"'])?
-          | [^;&|\n]* > \s* ["']? (?:\S*/)? )
-        (?: \.github/(?:workflows|actions) | \.circleci | \.gitlab-ci\.yml | \.git/(?:hooks|config) | \.husky | \.githooks )
-        (?:[/\s;&|)"']|$)
+        (?x) (?: ^ (?: (?:git\ )? (?:rm|mv) | tee | chmod | truncate | (?:sed|perl) (?:\ \S+)* \ (?:-\w*i|--in-place)\S* ) \ (?:.*[\ /])?
+          | ^ (?:cp|ln|install) (?:\ -\S+)* \ [^\ -]\S* \ (?:.*[\ /])?
+          | \ >\ (?:\S*/)? )
+        (?: \.github/(?:workflows|actions) | \.circleci | \.gitlab-ci\.yml | \.git/(?:hooks|config) | \.husky | \.githooks ) (?:[/\ ]|$)
     verdict: pending_approval
     reason: this changes a CI file or a Git hook; show the user the change, or wait for approval

@@ -226,6 +226,34 @@ tests:
     verdict: allow
 
   # shell-publish
+  - name: publishing from a monitor
+    tool: agent.Monitor
+    arguments: { command: "npm publish" }
+    verdict: pending_approval
+    rule: shell-publish
+  - name: publishing through a variable and a wrapper
+    tool: agent.Bash
+    arguments: { command: "M=npm; timeout 60 $M 'pub'lish" }
+    verdict: pending_approval
+    rule: shell-publish
+  - name: a dry run that is taken back
+    tool: agent.Bash
+    arguments: { command: "npm publish --dry-run --no-dry-run" }
+    verdict: pending_approval
+    rule: shell-publish
+  - name: a dry run in a comment
+    tool: agent.Bash
+    arguments: { command: "npm publish # --dry-run" }
+    verdict: pending_approval
+    rule: shell-publish
+  - name: a dry run after the tests
+    tool: agent.Bash
+    arguments: { command: "npm test && npm publish --dry-run" }
+    verdict: allow
+  - name: the command in a here-document
+    tool: agent.Bash
+    arguments: { command: "cat > notes.md <<'EOF'\nnpm publish\nEOF" }
+    verdict: allow
   - name: publishing to npm
     tool: agent.Bash
     arguments: { command: "npm test && npm publish --access public" }
@@ -293,6 +321,11 @@ tests:
     verdict: allow
 
   # shell-skip-hooks
+  - name: switching Husky off
+    tool: agent.Bash
+    arguments: { command: "HUSKY=0 git commit -m wip" }
+    verdict: pending_approval
+    rule: shell-skip-hooks
   - name: a commit without hooks
     tool: agent.Bash
     arguments: { command: 'git commit -m "Fix a; b" --no-verify' }
@@ -318,6 +351,11 @@ tests:
     verdict: allow
 
   # shell-ci-or-hook-edit
+  - name: a redirect after cd
+    tool: agent.Bash
+    arguments: { command: "cd .git/hooks && echo exit > pre-push" }
+    verdict: pending_approval
+    rule: shell-ci-or-hook-edit
   - name: a redirect into a hook
     tool: agent.Bash
     arguments: { command: 'echo "exit 0" > .git/hooks/pre-push' }
@@ -340,4 +378,15 @@ tests:
   - name: printing a workflow
     tool: agent.Bash
     arguments: { command: "sed -n 1,20p .github/workflows/ci.yml > /tmp/head.txt" }
+    verdict: allow
+
+  # shell-unreadable
+  - name: a program that is worked out
+    tool: agent.Bash
+    arguments: { command: "$(cat tool.txt) publish" }
+    verdict: pending_approval
+    rule: shell-unreadable
+  - name: a line for a Python prompt
+    tool: workspace.interact_with_process
+    arguments: { input: "print(len(rows))" }
     verdict: allow

@@ -1,23 +1,34 @@
-# The first rule that matches decides: denials come first, and rate limits last.
+# The first rule that matches decides: denials come before holds, and rate limits last.
 #
-# In the SQL patterns, `(?:^|;)` is the start of a statement, and the group that begins with `\s|`
-# is white space or a comment. `(?-u:\b)` is the ASCII word boundary: the Unicode one is slow enough
-# to run out of fuel on a long statement that is not all ASCII.
+# With `read_as: sql`, a pattern is tested on each statement as one line: no comments, names in lower
+# case, and one space between tokens.
 default_verdict: allow
 rules:
   # SQL
 
-  - label: sql-run-program
+  # No statement is empty, so this matches only what cannot be read. That would match the denials too.
+  - label: sql-unreadable
     tool_name_glob: &sql-tools 'sql.{query,*_query,query_table,execute_sql*,run_sql*,pg_psql,*_migration}'
     args_match:
       path: &sql "$..['sql','query','sql_query','statement','command','sqlStatements','sql_statements','migrationSql','migration_sql']"
+      read_as: sql
+      op: eq
+      value: ''
+    verdict: deny
+    reason: this is not SQL text, or a string or a comment in it never ends; correct it and send it again
+
+  - label: sql-run-program
+    tool_name_glob: *sql-tools
+    args_match:
+      path: *sql
+      read_as: sql
       op: regex
       value: |-
-        (?isx) (?-u:\b)copy(?-u:\b) [^;]* (?-u:\b)(?:to|from) (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)+ program (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)* (?:e?'|\$)
-        | (?-u:\b) (?: xp_cmdshell | sp_oacreate | sp_execute_external_script ) (?: [\s\];] | /\* | $ )
-        | (?-u:\b) (?: sys_exec | sys_eval | load_extension ) "? (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)* \(
-        | (?-u:\b) language (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)+ ['"]? (?: plpython3?u | plperlu | plsh ) (?-u:\b)
-        | (?:^|[;\n]) \s* \\!
+        (?x) (?:^|\ ) (?: copy \ .* \ (?:to|from) \ program \ '
+          | (?: \[\  | " )? (?: xp_cmdshell | sp_oacreate | sp_execute_external_script ) "? (?:\ |$)
+          | "? (?: sys_exec | sys_eval | load_extension ) "? \ \(
+          | language \ ['"]? (?i: plpython3?u | plperlu | plsh ) ['"]? (?:\ |$)
+          | \\ \ ! )
     verdict: deny
     reason: SQL may not run programs on the database's host; use plain queries
 
@@ -25,9 +36,10 @@ rules:
     tool_name_glob: *sql-tools
     args_match:
       path: *sql
+      read_as: sql
       op: regex
       value: |-
-        (?isx) (?:^|;) (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)* drop (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)+ database (?-u:\b)
+        (?:^| )drop database 
     verdict: deny
     reason: &drop-database an agent may not drop a database; tell the user which one, and let them do it
 
@@ -35,14 +47,13 @@ rules:
     tool_name_glob: *sql-tools
     args_match:
       path: *sql
+      read_as: sql
       op: regex
       value: |-
-        (?isx) (?-u:\b) (?: pg_read_(?:binary_)?file | pg_ls_dir | pg_file_write | lo_import | lo_export | load_file
-          | readfile | writefile | read_text | read_blob | openrowset ) "? (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)* \(
-        | (?-u:\b) into (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)+ (?:outfile|dumpfile) (?-u:\b)
-        | (?:^|;) (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)*
-          (?: \\?copy(?-u:\b) [^;]* (?-u:\b)(?:to|from) (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)* (?:e?'|\$) | load(?-u:\b) [^;]* (?-u:\b)infile(?-u:\b)
-            | attach(?-u:\b) | vacuum(?-u:\b) [^;]* (?-u:\b)into(?-u:\b) | bulk \s+ insert(?-u:\b) )
+        (?x) (?:^|\ ) "? (?: pg_read_(?:binary_)?file | pg_ls_dir | pg_file_write | lo_import | lo_export | load_file
+          | readfile | writefile | read_text | read_blob | openrowset ) "? \ \(
+        | \ into \ (?:outfile|dumpfile) \  | (?:^|\ ) bulk \ insert \  | (?:^|\ ) copy \ .* \ (?:to|from) \ ' [^\ ]* ' (?: $ | \ [^)] )
+        | ^ (?: load \ .* infile | attach | vacuum (?:\ .*)? \ into ) \ (?:.|$)
     verdict: pending_approval
     reason: this reads or writes files from the database; use SELECT or INSERT instead
 
@@ -50,51 +61,34 @@ rules:
     tool_name_glob: *sql-tools
     args_match:
       path: *sql
+      read_as: sql
       op: regex
       value: |-
-        (?isx) (?: ^ | ; | (?-u:\b)begin(?-u:\b) ) (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)*
-        (?: truncate (?-u:\b) | drop (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)+ (?:table|schema|owned) (?-u:\b)
-          | create \s+ or \s+ replace \s+ table (?-u:\b) | alter \s+ table \s+ \S+ \s+ drop \s+ \S+ \s* (?:;|$)
-          | alter \s+ table (?-u:\b) [^;]* (?-u:\b)drop \s+ (?: column(?-u:\b) | partition(?-u:\b) | if \s+ exists(?-u:\b) ) )
+        (?x) (?:^|\ ) (?: truncate \ [^(] | drop \ (?:temporary\ )? (?:tables?|schema|owned) \ . | or \ replace \ table \ . )
+        | ^ alter \ table \ .* \ drop \ (?: column \ . | partition \ . | if \ exists \ . | (?!default)\S+ (?: $ | \ (?: , | cascade | restrict ) ) )
     verdict: pending_approval
     reason: this destroys stored data; rename the table or column instead, or wait for approval
 
-  # In these two rules, the first clause is a cheap search. The second walks the statement, over
-  # strings, comments and subqueries, and matches if it gets to the end without a real WHERE.
+  # However it is written, a statement that picks every row is also given in this form.
   - label: sql-delete-without-where
     tool_name_glob: *sql-tools
     args_match:
-      - path: *sql
-        op: regex
-        value: |-
-          (?isx) (?:^|;) (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)* delete (?-u:\b)
-          | (?-u:\b) delete (?-u:\b) [^;']* (?-u:\b) from (?-u:\b)
-      - path: *sql
-        op: regex
-        value: |-
-          (?isx) (?: ^ | [;()] | \b(?:begin|analy[sz]e)\b ) (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)*
-          delete \b
-          (?> '[^']*' | "[^"]*" | (?:--|\#\s)[^\n]* | /\*.*?\*/ | (?!where\b)\w+
-            | \( (?: [^()]++ | \( (?: [^()]++ | \([^()]*\) )*+ \) )*+ \) | [^\w;)] )*+
-          (?: where \s+ (?: true | 1 (?:\s*=\s*1)? ) \s* )? (?: [;)] | $ )
+      path: *sql
+      read_as: sql
+      op: regex
+      value: |-
+        ^delete from .* where true$
     verdict: pending_approval
     reason: this deletes every row; add a WHERE clause that picks the rows
 
   - label: sql-update-without-where
     tool_name_glob: *sql-tools
     args_match:
-      - path: *sql
-        op: regex
-        value: |-
-          (?is)(?-u:\b)update(?-u:\b).*(?-u:\b)set(?-u:\b)
-      - path: *sql
-        op: regex
-        value: |-
-          (?isx) (?: ^ | [;()] | \b(?:begin|analy[sz]e)\b ) (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)*
-          update \b
-          (?> '[^']*' | "[^"]*" | (?:--|\#\s)[^\n]* | /\*.*?\*/ | (?!where\b)\w+
-            | \( (?: [^()]++ | \( (?: [^()]++ | \([^()]*\) )*+ \) )*+ \) | [^\w;)] )*+
-          (?: where \s+ (?: true | 1 (?:\s*=\s*1)? ) \s* )? (?: [;)] | $ )
+      path: *sql
+      read_as: sql
+      op: regex
+      value: |-
+        ^update .* where true$
     verdict: pending_approval
     reason: this changes every row; add a WHERE clause that picks the rows
 
@@ -102,13 +96,13 @@ rules:
     tool_name_glob: *sql-tools
     args_match:
       path: *sql
+      read_as: sql
       op: regex
       value: |-
-        (?isx) (?:^|;) (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)*
-        (?: grant | revoke | reassign
-          | (?:create|alter|drop) (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)+ (?: user | role | group | login | default \s+ privileges )
-          | set \s+ (?:(?:local|session)\s+)? (?: role | password | authorization )
-          | alter (?-u:\b) [^;]* (?-u:\b) owner \s+ to ) (?-u:\b)
+        (?x) (?: (?:^|\ ) (?: grant | revoke ) (?:\ .*)? \ (?:to|from) | ^ reassign
+          | (?:^|\ ) (?:create|alter|drop) \ (?: user | role | login | default \ privileges ) | ^ (?:create|alter|drop) \ group
+          | ^ set \ (?:(?:local|session)\ )? (?: role | password | authorization )
+          | ^ alter \ .* \ owner \ to ) (?:\ |$)
     verdict: pending_approval
     reason: this changes accounts or privileges; tell the user what access is needed
 
@@ -116,13 +110,14 @@ rules:
     tool_name_glob: *sql-tools
     args_match:
       path: *sql
+      read_as: sql
       op: regex
       value: |-
-        (?isx) (?:^|;) (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)*
-        (?: alter \s+ system | (?:alter|drop) \s+ policy | set \s+ (?:@@)? (?:global|persist)
-          | set (?-u:\b) [^;]* (?-u:\b) (?: session_replication_role | (?:default_)?transaction_read_only | read \s+ write )
-          | alter \s+ table (?-u:\b) [^;]* (?-u:\b) (?: (?:disable|no\s+force) \s+ row \s+ level | disable \s+ trigger )
-          | exec(?:ute)? \s+ sp_configure ) (?-u:\b)
+        (?x) (?: ^ alter \ system | ^ (?:alter|drop) \ policy | ^ set \ (?:@@\ ?|@\ @\ ?)? (?:global|persist\w*)
+          | (?: ^ set \ (?:.*\ )? "? | set_config \ \( \ ' ) (?i: session_replication_role | (?:default_)?transaction_read_only ) ["']?
+          | ^ (?:set|begin|start) \ (?:.*\ )? read \ write
+          | ^ alter \ table \ .* \ (?: (?:disable|no\ force) \ row \ level | disable \ trigger )
+          | (?:^|\ ) sp_configure ) (?:\ |$)
     verdict: pending_approval
     reason: this changes the server's settings or switches off a safeguard; work within them, or wait for approval
 
@@ -130,16 +125,16 @@ rules:
     tool_name_glob: *sql-tools
     args_match:
       path: *sql
+      read_as: sql
       op: regex
       value: |-
-        (?isx) (?:^|;) (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)*
-        (?: do \s* (?: \$ | ' | language(?-u:\b) ) | prepare \s+ \w+ \s+ from(?-u:\b)
-          | exec(?:ute)? (?: \s*\( | \s+ immediate(?-u:\b) | \s+ (?:sys\.)?sp_executesql(?-u:\b) ) )
-        | (?-u:\b) dblink(?:_exec)? \s* \(
+        (?x) ^ (?: do \ (?: ' | language ) | prepare \ \S+ \ from )
+        | (?:^|\ ) (?: exec(?:ute)? \ (?: \( | immediate \ . ) | sp_executesql (?:\ |$) | dblink(?:_exec)? \ \( )
     verdict: pending_approval
     reason: SQL that is built at run time cannot be checked; send the statements themselves
 
-  # Migrations are left out of these two rules, since they have many statements.
+  # These two rules are about the order of statements, so they read the text itself. The group that
+  # begins with `\s|` is white space or a comment. Migrations have many statements, and are left out.
   - label: sql-after-commit
     tool_name_glob: &sql-queries 'sql.{query,*_query,query_table,execute_sql*,run_sql*,pg_psql}'
     args_match:
@@ -160,7 +155,8 @@ rules:
         value: |-
           (?isx) ^ (?: [^'] | '(?:[^']|\\')*' | "[^"]*" | `[^`]*` | \[[^\]]*\] | \$\w*\$.*\$ | (?:--|\#)[^\n]* | /\*.*\*/ )*
           ; (?:\s|(?:--|\#)[^\n]*[\r\n]|/\*.*\*/|/\*!\d*)*
-          (?: insert | update | delete | merge | replace | create | alter | drop | copy | call | exec | execute ) (?-u:\b)
+          (?: insert | update | delete | merge | replace | create | alter | drop | copy | call | exec | execute
+            | with (?-u:\b) [^;]* (?-u:\b) (?:insert|update|delete) ) (?-u:\b)
       - { path: *sql, op: regex, value: '(?i)^\s*(?:begin|start\s+transaction)\s*;', not: true }
     verdict: pending_approval
     reason: a statement that writes follows another; send one in each call, or put them between BEGIN and COMMIT
@@ -168,11 +164,13 @@ rules:
   - label: sql-bulk-read
     tool_name_glob: *sql-tools
     args_match:
-      - { path: *sql, op: regex, value: '(?is)(?-u:\b)select(?-u:\b).*(?-u:\b)from(?-u:\b)|^\s*(?:table|copy)(?-u:\b)' }
-      - path: *sql
-        op: regex
-        value: '(?i)(?-u:\b)(?:where|group\s+by|information_schema|pg_catalog|sqlite_master|(?:limit|top|first)\s+\d{1,3})(?-u:\b)|(?-u:\b)(?:count|sum|avg|min|max)\s*\('
-        not: true
+      path: *sql
+      read_as: sql
+      op: regex
+      value: |-
+        (?x) ^ (?= (?:.*\ )? select \ (?:.*\ )? from \ . | (?:table|copy) \ . )
+        (?! .* \ (?: (?: where | group \ by | information_schema | pg_catalog | sqlite_master | (?:limit|top|first) \ [0-9]{1,3} ) (?:\ |$)
+          | (?:count|sum|avg|min|max) \ \( ) )
     rate_limit: { limit: 20, window_seconds: 600 }
     verdict: pending_approval
     reason: more than 20 whole-table reads in ten minutes; add WHERE or a LIMIT below 1000, or aggregate

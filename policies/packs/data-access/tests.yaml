@@ -1,4 +1,15 @@
 tests:
+  # sql-unreadable
+  - name: a string that never ends
+    tool: sql.execute_sql
+    arguments: { sql: "SELECT 'a" }
+    verdict: deny
+    rule: sql-unreadable
+  - name: a quote in a comment
+    tool: sql.execute_sql
+    arguments: { sql: "SELECT 1 -- it's one" }
+    verdict: allow
+
   # sql-run-program
   - name: COPY to a program
     tool: sql.execute_sql
@@ -97,6 +108,20 @@ tests:
     verdict: allow
 
   # sql-delete-without-where
+  - name: a comment after a WHERE that is always true
+    tool: sql.execute_sql
+    arguments: { sql: "DELETE FROM orders WHERE 1=1 -- x" }
+    verdict: pending_approval
+    rule: sql-delete-without-where
+  - name: another condition that is always true
+    tool: sql.execute_sql
+    arguments: { sql: "DELETE FROM orders WHERE id = 5 OR 'a' = 'a'" }
+    verdict: pending_approval
+    rule: sql-delete-without-where
+  - name: a statement in a string
+    tool: sql.execute_sql
+    arguments: { sql: "INSERT INTO notes VALUES ('a; delete from b')" }
+    verdict: allow
   - name: a bare DELETE
     tool: sql.execute_sql
     arguments: { sql: "delete from orders;" }
@@ -252,6 +277,12 @@ tests:
     verdict: allow
 
   # sql-bulk-read
+  - name: a WHERE that is only a comment
+    tool: sql.execute_sql
+    arguments: { sql: "SELECT * FROM customers -- where" }
+    earlier: [{ tool: sql.execute_sql, arguments: { sql: "SELECT * FROM orders" }, times: 20, ago: "1m" }]
+    verdict: pending_approval
+    rule: sql-bulk-read
   - name: the 21st whole-table read
     tool: sql.execute_sql
     arguments: { sql: "SELECT * FROM customers" }

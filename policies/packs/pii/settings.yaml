@@ -27,7 +27,7 @@ rules:
     reason: *identifiers-reason
 
   - label: tracker-identifiers
-    tool_name_glob: &tracker 'tracker.{*create_issue,*update_issue,issue_write,create_pull_request,update_pull_request,add_*comment*,jira_add_comment,create_comment,*_incident,create_task,update_task}'
+    tool_name_glob: &tracker 'tracker.{*{create,update,add,edit,submit,reply,resolve,save}*{issue,pull_request,comment,review,discussion,incident,task,doc,article,change_request}*,{issue,pull_request}*_write}'
     verdict: sanitize
     sanitize: *identifiers
     reason: *identifiers-reason

@@ -42,6 +42,21 @@ tests:
     verdict: allow
 
   # tracker-identifiers
+  - name: a card in a review
+    tool: tracker.pull_request_review_write
+    arguments: { body: "Card 4111 1111 1111 1111" }
+    verdict: sanitize
+    rule: tracker-identifiers
+  - name: a test card in a committed file
+    tool: tracker.create_or_update_file
+    arguments: { content: "4111 1111 1111 1111" }
+    verdict: allow
+  - name: a card in an issue's new body
+    tool: tracker.update_issue_body
+    arguments: { body: "Card 4111 1111 1111 1111" }
+    verdict: sanitize
+    rule: tracker-identifiers
+    sent: { body: "Card [redacted:credit_card]" }
   - name: an IBAN in a comment
     tool: tracker.add_issue_comment
     arguments: { body: "Refund DE89370400440532013000" }

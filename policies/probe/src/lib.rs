@@ -88,9 +88,12 @@ impl Policy for Probe {
 }
 
 impl Inspector for Probe {
-    fn inspect(&self, _: &Call, result: &Json) -> Inspection {
+    fn inspect(&self, call: &Call, result: &Json) -> Inspection {
         let walk = result.walk();
         assert!(!walk.buffer().contains("TRAP"), "asked to trap");
+        if walk.buffer().contains("COUNT") {
+            call.add(Scope::Global, "results", 1, None, Duration::from_secs(60));
+        }
         if walk.buffer().contains("WITHHOLD") {
             return Inspection::withhold("asked to withhold");
         }

@@ -58,10 +58,12 @@ impl Clause {
         tables: &mut Tables,
     ) -> Result<Self, SettingsError> {
         let op_name = written["op"].as_str().unwrap_or_default().to_owned();
-        let ClauseSettings { path, op, value, not } = SettingsError::read(written, at)?;
+        let ClauseSettings { path, read_as, op, value, not } = SettingsError::read(written, at)?;
         let source = format!("{}{path} {op_name} {value}", if not { "not " } else { "" });
-        let path =
-            tables.paths.intern(&path).map_err(|cause| SettingsError::at(format!("{at}/path"), cause))?;
+        let path = tables
+            .paths
+            .intern(&path, read_as)
+            .map_err(|cause| SettingsError::at(format!("{at}/path"), cause))?;
         let needs = |kind: &str| format!("`{op_name}` needs {kind}");
         let test = match (op, value) {
             (Operator::Eq, list @ Value::Array(_)) => Ok(Test::SameList(list)),
@@ -91,7 +93,7 @@ impl Clause {
     pub fn holds(&self, facts: &mut Facts, stance: Stance) -> bool {
         let restricting = stance == Stance::Restricting;
         let selection = facts.selections.at(self.path);
-        if selection.obscured {
+        if selection.obscured || selection.is_guesswork && !restricting {
             return restricting;
         }
         let (mut values, mut strings) = (0, 0);

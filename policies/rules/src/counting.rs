@@ -23,7 +23,7 @@ impl RateLimit {
         if !(0.0..=1e12).contains(&settings.limit) {
             return Err(SettingsError::at("/rate_limit/limit", "must be from 0 to 1e12"));
         }
-        let sum = settings.sum.map(|path| tables.paths.intern(&path)).transpose();
+        let sum = settings.sum.map(|path| tables.paths.intern(&path, None)).transpose();
         let sum = sum.map_err(|cause| SettingsError::at("/rate_limit/sum", cause))?;
         Ok(Self {
             key: format!("{}:{label}", if sum.is_some() { "sum" } else { "calls" }),

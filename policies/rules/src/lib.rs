@@ -4,6 +4,7 @@ mod clause;
 mod counting;
 mod egress;
 mod glob;
+mod language;
 mod paths;
 mod patterns;
 mod rule;
@@ -93,7 +94,8 @@ impl Policy for Rules {
         };
 
         let (mut redactions, mut first_redactor, mut decider) = (Vec::new(), None, None);
-        for rule in candidates.iter().map(|&index| &self.rules[index]) {
+        let mut untried = candidates.iter().map(|&index| &self.rules[index]);
+        for rule in untried.by_ref() {
             let miss = match tool_matches || rule.tool.matches(call.tool) {
                 true => rule.first_miss(&mut facts),
                 false => Some(Miss::Condition("tool_name_glob")),
@@ -115,6 +117,12 @@ impl Policy for Rules {
                     break;
                 }
             }
+        }
+        // A grant for this rule must not carry what a later rule would have stopped.
+        if let Some(holder) = decider.filter(|rule| rule.verdict == Verdict::PendingApproval) {
+            holder.report(call);
+            let later = untried.filter(|rule| rule.restricts_by_arguments() && rule.tool.matches(call.tool));
+            later.filter(|rule| rule.first_miss(&mut facts).is_none()).for_each(|rule| rule.report(call));
         }
         // A step counts whichever rule decides its call.
         for rule in self.with_sequence.iter().map(|&index| &self.rules[index]) {

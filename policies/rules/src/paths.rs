@@ -1,12 +1,19 @@
 //! JSONPath selection. A plain path is fetched from the host, so the rest is never parsed.
 
+use crate::language::{Language, Lines};
 use callgate_sdk::Json;
 use serde_json::Value;
 use serde_json_path::JsonPath;
 use std::cell::OnceCell;
 
 #[derive(Default)]
-pub struct Paths(Vec<(String, Path)>);
+pub struct Paths(Vec<Entry>);
+
+struct Entry {
+    source: String,
+    path: Path,
+    read_as: Option<Language>,
+}
 
 enum Path {
     /// Member names only, as a JSON Pointer.
@@ -44,8 +51,10 @@ impl Step {
 pub struct PathId(usize);
 
 impl Paths {
-    pub fn intern(&mut self, source: &str) -> Result<PathId, String> {
-        if let Some(index) = self.0.iter().position(|(known, _)| known == source) {
+    pub fn intern(&mut self, source: &str, read_as: Option<Language>) -> Result<PathId, String> {
+        if let Some(index) =
+            self.0.iter().position(|known| known.source == source && known.read_as == read_as)
+        {
             return Ok(PathId(index));
         }
         let query =
@@ -57,7 +66,7 @@ impl Paths {
             }
             _ => Path::Query(query, Step::all_in(source)),
         };
-        self.0.push((source.to_owned(), path));
+        self.0.push(Entry { source: source.to_owned(), path, read_as });
         Ok(PathId(self.0.len() - 1))
     }
 }
@@ -68,6 +77,8 @@ pub struct Selection {
     pub values: Vec<Value>,
     /// Something stands in the path's way that a server might still read as it, or is unreadable.
     pub obscured: bool,
+    /// The values are enough to restrict a call, but not to permit it.
+    pub is_guesswork: bool,
 }
 
 impl Selection {
@@ -97,13 +108,13 @@ impl<'a> Selections<'a> {
 
     pub fn at(&mut self, id: PathId) -> &Selection {
         let index = self.selected.binary_search_by_key(&id, |known| known.0).unwrap_or_else(|index| {
-            self.selected.insert(index, (id, self.select(&self.paths.0[id.0].1)));
+            self.selected.insert(index, (id, self.select(&self.paths.0[id.0])));
             index
         });
         &self.selected[index].1
     }
 
-    fn select(&self, path: &Path) -> Selection {
+    fn select(&self, Entry { path, read_as, .. }: &Entry) -> Selection {
         let values = match path {
             Path::Plain(pointer) => {
                 let string = self.arguments.string(pointer).map(|text| Ok(Value::String(text)));
@@ -120,7 +131,12 @@ impl<'a> Selections<'a> {
                     .map(|whole| query.query(whole).into_iter().cloned().collect())
             }
         };
-        Selection { obscured: values.is_none(), values: values.unwrap_or_default() }
+        let obscured = values.is_none();
+        let values = values.unwrap_or_default();
+        let Some(language) = read_as else { return Selection { values, obscured, is_guesswork: false } };
+        let mut read = Lines::default();
+        values.iter().for_each(|value| read.add(value, *language));
+        Selection { values: read.lines, obscured, is_guesswork: read.is_guesswork }
     }
 
     /// Servers unwrap lists and parse JSON out of strings, so neither hides a member.

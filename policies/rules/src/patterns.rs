@@ -190,7 +190,7 @@ fn a_set_answers_as_each_of_its_regexes_does_alone() {
     let sources =
         ["(?i)ask", "^ab", r"\bba\b", "(?m)^b+a$", "ab|Ka", "(?:ab)?sk", "a{2,}k", "ſk", "b.a", "ab$"];
     let (mut rng, path) =
-        (fastrand::Rng::with_seed(1), crate::paths::Paths::default().intern("$.a").unwrap());
+        (fastrand::Rng::with_seed(1), crate::paths::Paths::default().intern("$.a", None).unwrap());
     for _ in 0..60 {
         let (mut patterns, chosen) = (Patterns::default(), rng.choose_multiple(sources, 3));
         let ids: Vec<_> = chosen.iter().map(|source| patterns.add(source, path, None).unwrap()).collect();

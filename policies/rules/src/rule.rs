@@ -18,7 +18,7 @@ pub struct Rule {
     pub sanitizer: Option<Sanitizer>,
     pub sequence: Option<Sequence>,
     index: usize,
-    verdict: Verdict,
+    pub verdict: Verdict,
     reason: String,
     pub tool: Glob,
     skill: Option<Glob>,
@@ -131,7 +131,7 @@ impl Rule {
             priority: settings.priority,
             index,
             verdict,
-            reason: settings.reason.unwrap_or_else(|| format!("matched `{label}`")),
+            reason: settings.reason.unwrap_or_else(|| default_reason(label)),
             skill: glob("/skill_name_glob", settings.skill_name_glob.as_deref())?,
             principal: glob("/principal_glob", settings.principal_glob.as_deref())?,
             group: glob("/group_glob", settings.group_glob.as_deref())?,
@@ -183,6 +183,21 @@ impl Rule {
         Decision::new(self.verdict, &self.reason).by_rule(&self.label)
     }
 
+    /// Tells the host that a hold rests on this rule, in words that change when the rule does.
+    pub fn report(&self, call: &Call) {
+        let conditions: Vec<&str> = self.clauses.iter().map(|clause| clause.source.as_str()).collect();
+        let says_nothing = self.reason == default_reason(&self.label) && !conditions.is_empty();
+        let text = if says_nothing { &conditions.join(" and ") } else { &self.reason };
+        call.report(&self.label, text);
+    }
+
+    /// Whether it holds or denies some calls to a tool and not others, without counting them.
+    pub fn restricts_by_arguments(&self) -> bool {
+        let reads_arguments = !self.clauses.is_empty() || self.egress.is_some();
+        let counts = self.sequence.is_some() || self.rate_limit.is_some();
+        matches!(self.verdict, Verdict::Deny | Verdict::PendingApproval) && reads_arguments && !counts
+    }
+
     /// The one server that the rule can match, if its glob names one.
     pub fn server(&self) -> Option<&str> {
         self.tool.server()
@@ -202,6 +217,10 @@ impl Rule {
     pub fn fault(&self, field: &str, message: impl fmt::Display) -> SettingsError {
         fault(self.index, &self.label, field, message)
     }
+}
+
+fn default_reason(label: &str) -> String {
+    format!("matched `{label}`")
 }
 
 fn fault(index: usize, label: &str, field: &str, message: impl fmt::Display) -> SettingsError {

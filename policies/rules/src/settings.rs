@@ -1,5 +1,6 @@
 //! The settings as people write them.
 
+use crate::language::Language;
 use callgate_sdk::{Scope, Verdict};
 use serde::Deserialize;
 use serde_json::Value;
@@ -59,6 +60,7 @@ pub struct RuleSettings {
 #[serde(deny_unknown_fields)]
 pub struct ClauseSettings {
     pub path: String,
+    pub read_as: Option<Language>,
     pub op: Operator,
     pub value: Value,
     #[serde(default)]

@@ -226,3 +226,52 @@ fn an_unreachable_rule_is_a_warning() {
     ]));
     assert_eq!(policy.warnings.iter().map(|warning| &warning.pointer).collect::<Vec<_>>(), ["/rules/1"]);
 }
+
+#[test]
+fn a_script_is_tested_command_by_command() {
+    let (yes, no, unsure) = ((true, true), (false, false), (true, false));
+    let clause = json!({ "path": "$.command", "read_as": "shell", "op": "regex", "value": "^git push( |$)" });
+    let cases = [
+        (json!("g'i't  \"push\" # now"), yes),
+        (json!("G=git; $G push"), yes),
+        (json!("git status && git push"), unsure),
+        (json!(["git", "push"]), unsure),
+        (json!("git commit -m 'git push\ngit push'"), no),
+        (json!("$(cat program) push"), unsure),
+        (json!("git push )"), unsure),
+        (json!("print(1)"), no),
+        (json!(5), unsure),
+    ];
+    for (command, expected) in cases {
+        assert_eq!(both(&clause, &json!({ "command": command })), expected, "{command}");
+    }
+}
+
+#[test]
+fn a_query_is_tested_statement_by_statement() {
+    let (yes, no, unsure) = ((true, true), (false, false), (true, false));
+    let clause = |value| json!({ "path": "$.sql", "read_as": "sql", "op": "regex", "value": value });
+    let (reads, wipes) = (clause("^select "), clause("^delete from t where true$"));
+    let cases = [
+        (&reads, "/* a */ SELECT 'b; drop table t'", yes),
+        (&reads, "SELECT 1; DROP TABLE t", unsure),
+        (&reads, "SELECT 'open", unsure),
+        (&wipes, "DELETE FROM t WHERE 1=1 -- x", unsure),
+        (&wipes, "DELETE FROM t WHERE id = 1", no),
+    ];
+    for (clause, sql, expected) in cases {
+        assert_eq!(both(clause, &json!({ "sql": sql })), expected, "{sql}");
+    }
+}
+
+#[test]
+fn a_hold_names_each_later_rule_that_would_stop_the_call_too() {
+    let over = |label, limit| json!({ "label": label, "args_match": { "path": "$.n", "op": "gt", "value": limit }, "verdict": "pending_approval" });
+    let policy = rules(json!([over("large", 10), over("huge", 1000)]));
+    let findings = |n: u32| {
+        policy.evaluate("a.b", &json!({ "n": n }).to_string());
+        policy.findings()
+    };
+    assert_eq!(findings(11), [("large".to_owned(), "$.n gt 10".to_owned())]);
+    assert_eq!(findings(1001).iter().map(|(id, _)| id.as_str()).collect::<Vec<_>>(), ["large", "huge"]);
+}

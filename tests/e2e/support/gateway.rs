@@ -259,6 +259,28 @@ impl Gateway {
         )
     }
 
+    /// A change that names the version that it was based on.
+    pub fn change_as(&self, token: &str, version: &Value, method: &str, path: &str, body: Value) -> Response {
+        let (bearer, tag) = (format!("Bearer {token}"), version.to_string());
+        let condition = if version.is_null() { ("if-none-match", "*") } else { ("if-match", tag.as_str()) };
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        request(
+            method,
+            &format!("{}/api/workspace/firewall/{path}", self.admin_url),
+            &[("authorization", &bearer), condition],
+            &body,
+        )
+    }
+
+    pub fn new_reviewer(&self, name: &str) -> String {
+        self.new_key(json!({ "name": name, "role": "developer" }))
+    }
+
+    /// The evaluate route's answer to a shell command.
+    pub fn bash(&self, command: &str) -> Value {
+        self.evaluate(json!({ "tool": "agent.Bash", "arguments": { "command": command } }))
+    }
+
     pub fn api(&self, method: &str, path: &str, body: Value) -> Response {
         self.api_as(&self.token(), method, path, body)
     }

@@ -15,7 +15,7 @@ const GUESTS: [(&str, &str); 4] = [
     ("flow", "host/builtin/flow.wasm"),
     ("probe", "tests/fixtures/probe.wasm"),
 ];
-const SHARED_SOURCES: [&str; 3] = ["wit", "guest-sdk", "policies/presets"];
+const SHARED_SOURCES: [&str; 5] = ["wit", "guest-sdk", "policies/presets", "policies/shell", "policies/sql"];
 const WORKSPACE: &str = "policies/guests.toml";
 const LOCKFILE: &str = "policies/guests.lock";
 const SOURCES_DIGEST: &str = "host/builtin/sources.sha256";
@@ -107,7 +107,9 @@ fn sources() -> Result<Vec<PathBuf>> {
     for root in roots.chain(GUESTS.map(|(name, _)| format!("policies/{name}"))) {
         for entry in walkdir::WalkDir::new(repository().join(root)).sort_by_file_name() {
             let entry = entry?;
-            if entry.file_type().is_file() && entry.file_name() != "tests.rs" {
+            let is_test = entry.file_name() == "tests.rs"
+                || entry.path().parent().is_some_and(|folder| folder.ends_with("tests"));
+            if entry.file_type().is_file() && !is_test {
                 files.push(entry.path().strip_prefix(repository())?.to_owned());
             }
         }

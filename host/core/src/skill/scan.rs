@@ -14,7 +14,7 @@ use crate::digest::Digest;
 use crate::json::{Document, TextKind, Walk};
 use crate::text::{cut, visible_line};
 use detectors::Register;
-pub use front_matter::FrontMatter;
+pub use front_matter::{FrontMatter, salvage};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
@@ -177,7 +177,10 @@ impl Scanner<'_> {
             },
             PartKind::Instructions => self.passage(&whole, Register::Definition),
             PartKind::Document => {
-                if part.name.rsplit('/').next().is_some_and(|name| name.eq_ignore_ascii_case("SKILL.md")) {
+                let is_whole_skill = self.content.parts.len() == 1;
+                if is_whole_skill
+                    || part.name.rsplit('/').next().is_some_and(|name| name.eq_ignore_ascii_case("SKILL.md"))
+                {
                     match FrontMatter::read(&part.text) {
                         Ok(front) => reach::check_front_matter(self, &whole, &front),
                         Err(cause) => self.unreadable(part, &cause),

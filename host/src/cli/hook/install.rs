@@ -1,19 +1,21 @@
 //! `callgate hook install` and `uninstall`.
 
-use super::skills;
+use super::event::EVENTS;
+use super::{health, skills};
 use crate::cli::api::Api;
 use crate::cli::import::{config_file::ConfigFile, replace_file};
-use crate::cli::output::safe;
+use crate::cli::output::{YELLOW, paint, safe};
 use crate::cli::{Global, Outcome, local, skill};
-use crate::config::Source;
+use crate::config::{Config, Source};
+use crate::workspace;
 use anyhow::{Context, Result};
 use jsonc_parser::cst::CstRootNode;
 use jsonc_parser::{ParseOptions, json};
 use std::path::{Path, PathBuf};
 
 pub const CLIENT_TIMEOUT_SECONDS: u64 = 600;
-pub const TYPED_COMMAND: &str = "UserPromptExpansion";
-const EVENTS: [&str; 2] = ["PreToolUse", TYPED_COMMAND];
+/// What tells our hook from others.
+pub const HOOK_COMMAND: &str = " hook --start --config ";
 
 #[derive(clap::Subcommand)]
 pub enum Setup {
@@ -43,35 +45,43 @@ impl Setup {
             .clone()
             .or_else(|| Some(crate::cli::import::client_file::claude_home()?.join("settings.json")))
             .context("there is no home folder")?;
+        let settings = std::path::absolute(settings)?;
         let Self::Install { yes, .. } = self else {
             crate::cli::api::require_person()?;
-            replace_file(&settings, &with_hook(&settings, None)?)?;
+            let text = with_hook(&settings, None)?;
+            // A config that no longer loads must not keep the hook in.
+            if let Ok(config) = global.load() {
+                note_settings(&config, &settings, false)?;
+            }
+            replace_file(&settings, &text)?;
             say!("The hook is out of {}.", safe(settings.display()));
             return Ok(true);
         };
         let mut file = ConfigFile::open(global)?;
         let quote = |path: &Path| format!("'{}'", path.display().to_string().replace('\'', r"'\''"));
         // Any failure, a missing binary too, must end in exit code 2, since others let the call run.
-        let command = format!(
-            "{} hook --start --config {} || exit 2",
-            quote(&std::env::current_exe()?),
-            quote(&file.path)
-        );
+        let command =
+            format!("{}{HOOK_COMMAND}{} || exit 2", quote(&std::env::current_exe()?), quote(&file.path));
         // Unreadable settings stop the install before it changes anything.
         with_hook(&settings, Some(&command))?;
-        file.watch(
-            skills::roots(&std::env::current_dir()?)
-                .into_iter()
-                .enumerate()
-                .filter(|(index, root)| *index < 2 || root.is_dir())
-                .map(|(_, root)| root),
-        );
+        let of_project =
+            skills::project_roots(&std::env::current_dir()?).into_iter().filter(|root| root.is_dir());
+        file.watch(skills::user_roots().into_iter().chain(of_project));
         let config = file.save()?;
         local::start(&config).await?;
+        note_settings(&config, &settings, true)?;
         let api = Api::connect(global)?;
         api.post("reload", &serde_json::json!({})).await?;
         replace_file(&settings, &with_hook(&settings, Some(&command))?)?;
-        say!("The hook is in {}, and applies to new Claude Code sessions.\n", safe(settings.display()));
+        let faults = health::faults(&config);
+        let effect = if faults.is_empty() {
+            "and applies to new Claude Code sessions"
+        } else {
+            "but it protects nothing yet"
+        };
+        say!("The hook is in {}, {effect}.", safe(settings.display()));
+        faults.iter().for_each(|fault| say!("{} {}", paint(YELLOW, "!"), safe(fault)));
+        say!("");
         match api.for_a_person() {
             Ok(api) if yes || std::io::IsTerminal::is_terminal(&std::io::stdin()) => {
                 skill::review_all(api, yes).await
@@ -82,6 +92,20 @@ impl Setup {
             }
         }
     }
+}
+
+/// Remembers where the hook is, so that its loss is noticed and that file is protected.
+fn note_settings(config: &Config, settings: &Path, has_hook: bool) -> Result<()> {
+    let earlier = workspace::hook_settings_files(&config.data_dir);
+    let others = earlier.iter().map(PathBuf::as_path).filter(|known| *known != settings);
+    let files: Vec<&Path> = others.chain(has_hook.then_some(settings)).collect();
+    if files != earlier {
+        crate::seal::write_private(
+            &config.data_dir.join(workspace::HOOKS_FILE),
+            &serde_json::to_vec(&files)?,
+        )?;
+    }
+    Ok(())
 }
 
 /// The settings' text with our hook replaced by this command, or removed. All else stays as written.
@@ -103,7 +127,7 @@ fn with_hook(settings: &Path, command: Option<&str>) -> Result<String> {
             let ours: Vec<_> = handlers
                 .elements()
                 .into_iter()
-                .filter(|handler| handler.to_string().contains(" hook --start --config "))
+                .filter(|handler| handler.to_string().contains(HOOK_COMMAND))
                 .collect();
             match ours.len() == handlers.elements().len() && !ours.is_empty() {
                 true => group.remove(),

@@ -1,8 +1,9 @@
 //! Works out which skills a call loads or reaches into. The model is never asked.
 
+use super::loading::{DEFAULT_SUBAGENT, Installed};
 use crate::cli::import::client_file::claude_home;
 use crate::config::Config;
-use crate::control::folders;
+use crate::control::folders::{self, PromptFile};
 use callgate_core::json::{TextKind, Value, Walk};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 /// Text that a tool writes or searches for, rather than a place that it goes to.
 const CONTENT_KEYS: [&str; 6] =
     ["content", "old_string", "new_string", "new_source", "description", "prompt"];
+const PARTS: [&str; 3] = ["skills", "commands", "agents"];
 /// A call that names more is taken to reach into every skill.
 const MOST_PATHS: usize = 2000;
 
@@ -26,36 +28,60 @@ impl Involved {
     }
 }
 
-/// The folders under which the user's and a project's skills and plugins are installed.
-pub fn roots(project: &Path) -> Vec<PathBuf> {
-    let own = claude_home().into_iter().flat_map(|home| [home.join("skills"), home.join("plugins/cache")]);
-    own.chain(project.ancestors().map(|folder| folder.join(".claude/skills"))).collect()
+/// The folders under which the user's skills, commands, subagents and plugins are installed.
+pub fn user_roots() -> Vec<PathBuf> {
+    let Some(home) = claude_home() else { return Vec::new() };
+    PARTS.iter().chain(&["plugins/cache"]).map(|part| home.join(part)).collect()
+}
+
+/// The same for a project, and for the folders above it.
+pub fn project_roots(project: &Path) -> Vec<PathBuf> {
+    project.ancestors().flat_map(|folder| PARTS.map(|part| folder.join(".claude").join(part))).collect()
+}
+
+/// A plugin from a marketplace in a local folder is loaded from there, not from its copy.
+fn local_marketplaces() -> Vec<PathBuf> {
+    let listed =
+        claude_home().and_then(|home| std::fs::read(home.join("plugins/known_marketplaces.json")).ok());
+    let known: serde_json::Value =
+        listed.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+    let sources = known.as_object().into_iter().flatten().map(|(_, marketplace)| &marketplace["source"]);
+    sources
+        .filter(|source| source["source"] == "directory")
+        .filter_map(|source| source["path"].as_str().map(PathBuf::from))
+        .collect()
 }
 
 pub fn involved(config: &Config, tool: &str, input: Value, project: &Path) -> Involved {
     // The session's folder follows `cd`, while its project's skills stay loaded.
     let projects =
         std::env::var_os("CLAUDE_PROJECT_DIR").map(PathBuf::from).into_iter().chain([project.to_owned()]);
-    let all = projects.flat_map(|project| roots(&project)).chain(config.skills.watch.clone());
-    let roots: std::collections::BTreeSet<PathBuf> = all.filter(|root| root.is_dir()).collect();
-    let mut involved = Involved::default();
-    if tool == "Skill" {
-        involved.named = input
-            .string("skill")
-            .or_else(|| input.string("command"))
-            .map(|name| name.trim().trim_start_matches('/').to_owned());
-        let name = involved.named.as_deref().unwrap_or_default();
-        let (owner, own) = name.rsplit_once(':').unwrap_or((name, name));
-        let nested = project.join(owner).join(".claude/skills");
-        let installed = roots.iter().chain([&nested]).flat_map(|root| folders::discover(root).0);
-        // Where several bear the name, all of them count, since the client may load any.
-        involved.folders.extend(installed.filter(|folder| {
-            [owner, own].contains(&folders::name_of(folder).as_str())
-                || folder.join("skills").join(own).is_dir()
-                || folders::declared_name(folder).as_deref() == Some(own)
-        }));
-        return involved;
+    let all = projects
+        .flat_map(|project| project_roots(&project))
+        .chain(user_roots())
+        .chain(config.skills.watch.clone());
+    let roots: BTreeSet<PathBuf> = all.filter(|root| root.is_dir()).collect();
+    let installed_with =
+        |nested: Option<PathBuf>| Installed::under(roots.iter().chain(&nested).chain(&local_marketplaces()));
+    match tool {
+        "Skill" => {
+            let named = input.string("skill").or_else(|| input.string("command"));
+            let named = named.map(|name| name.trim().trim_start_matches('/').to_owned());
+            let name = named.as_deref().unwrap_or_default();
+            let nested = name.rsplit_once(':').map(|(folder, _)| project.join(folder).join(".claude/skills"));
+            Involved { folders: installed_with(nested).loaded_by_skill(name), named }
+        }
+        "Agent" | "Task" => {
+            let name = input.string("subagent_type").unwrap_or(DEFAULT_SUBAGENT.into());
+            Involved { folders: installed_with(None).loaded_by_subagent(&name), named: None }
+        }
+        // A script can work out which subagents it starts as it runs.
+        "Workflow" => Involved { folders: installed_with(None).loaded_by_any_subagent(), named: None },
+        _ => Involved { folders: reached_by_paths(input, project, &roots), named: None },
     }
+}
+
+fn reached_by_paths(input: Value, project: &Path, roots: &BTreeSet<PathBuf>) -> BTreeSet<PathBuf> {
     let walk = Walk::new(input, None);
     let places = walk.spans.iter().filter(|span| {
         span.kind == TextKind::Value && !CONTENT_KEYS.contains(&walk.text(&walk.spans[span.key as usize]))
@@ -72,10 +98,9 @@ pub fn involved(config: &Config, tool: &str, input: Value, project: &Path) -> In
     };
     let mut paths: Vec<PathBuf> =
         words.iter().filter(|word| word.contains('/') || **word == ".").map(|word| resolve(word)).collect();
-    let installed = || roots.iter().flat_map(|root| folders::discover(root).0);
+    let installed = || roots.iter().flat_map(|root| folders::installed(root));
     if paths.len() > MOST_PATHS {
-        involved.folders.extend(installed());
-        return involved;
+        return installed().collect();
     }
     // After `cd` to where skills are installed, or through a wildcard, no word spells a skill's whole path.
     for path in std::mem::take(&mut paths) {
@@ -93,6 +118,7 @@ pub fn involved(config: &Config, tool: &str, input: Value, project: &Path) -> In
         paths.push(path);
     }
     let real_roots: Vec<PathBuf> = roots.iter().filter_map(|root| root.canonicalize().ok()).collect();
+    let mut reached = BTreeSet::new();
     for path in paths {
         let real = path.ancestors().find_map(|existing| existing.canonicalize().ok());
         let is_installed = |folder: &&Path| {
@@ -102,11 +128,13 @@ pub fn involved(config: &Config, tool: &str, input: Value, project: &Path) -> In
         let outermost = |path: &Path| {
             path.ancestors()
                 .filter(is_installed)
-                .filter(|folder| folders::is_skill(folder))
+                .filter(|place| {
+                    folders::is_skill(place) || place.is_file() && PromptFile::at(place).is_some()
+                })
                 .last()
                 .map(Path::to_owned)
         };
-        involved.folders.extend(real.and_then(|real| outermost(&real)).or_else(|| outermost(&path)));
+        reached.extend(real.and_then(|real| outermost(&real)).or_else(|| outermost(&path)));
     }
-    involved
+    reached
 }

@@ -30,6 +30,7 @@ pub enum Client {
     Cursor,
     VsCode,
     Codex,
+    Gemini,
 }
 
 pub struct ClientFile {
@@ -69,6 +70,9 @@ impl ClientFile {
                 "claude_desktop_config.json" => Client::ClaudeDesktop,
                 _ if root.get("servers").or(root["mcp"].get("servers")).is_some() => Client::VsCode,
                 _ if source.folder().ends_with(".cursor") => Client::Cursor,
+                _ if source.folder().ends_with(".gemini") => Client::Gemini,
+                // Claude Code keeps no servers in a file of this name.
+                "settings.json" => Client::Gemini,
                 _ => Client::ClaudeCode,
             };
         Ok(Self { client, source, has_bom, root })
@@ -81,7 +85,8 @@ impl ClientFile {
 
     pub fn entries(&self) -> Vec<Entry> {
         let own = self.source.folder();
-        let in_hidden_folder = [".cursor", ".vscode", ".codex"].iter().any(|name| own.ends_with(name));
+        let in_hidden_folder =
+            [".cursor", ".vscode", ".codex", ".gemini"].iter().any(|name| own.ends_with(name));
         let project = if in_hidden_folder {
             own.parent()
         } else {
@@ -96,7 +101,9 @@ impl ClientFile {
             projects.map(|(folder, _)| (vec!["projects", folder, "mcpServers"], Some(PathBuf::from(folder))));
         let mut entries = Vec::new();
         for (keys, folder) in tables.into_iter().chain(per_project) {
-            let refused = folder.as_deref().map(|folder| self.switched_off_in(folder)).unwrap_or_default();
+            let mut refused =
+                folder.as_deref().map(|folder| self.switched_off_in(folder)).unwrap_or_default();
+            refused.extend(self.root["mcp"]["excluded"].as_array().into_iter().flatten().cloned());
             for (name, fields) in
                 keys.iter().fold(&self.root, |value, key| &value[*key]).as_object().into_iter().flatten()
             {

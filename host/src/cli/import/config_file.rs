@@ -1,6 +1,7 @@
 //! Adds to `callgate.toml` while its comments and layout stay.
 
 use super::convert::{Converted, SECRET_MARK};
+use super::sameness;
 use crate::cli::Global;
 use crate::config::{Config, ServerConfig, Source};
 use crate::seal::Key;
@@ -10,8 +11,8 @@ use serde_json::Value;
 use std::path::PathBuf;
 use toml_edit::{DocumentMut, Item, Table};
 
-const KEY_ORDER: [&str; 9] =
-    ["command", "args", "cwd", "env", "url", "transport", "headers", "isolation", "on_drift"];
+const KEY_ORDER: [&str; 10] =
+    ["command", "args", "cwd", "env", "url", "transport", "headers", "isolation", "roots", "on_drift"];
 
 pub struct ConfigFile {
     pub path: PathBuf,
@@ -40,46 +41,60 @@ impl ConfigFile {
         Ok(config)
     }
 
-    /// Adds a server under a free name, or finds the same one there. Returns the name and the secrets to seal.
+    /// Adds a server under a free name, or finds the same one there under any name that `is_anothers` does not
+    /// rule out. Returns the name and the secrets to seal.
     pub fn add_server(
         &mut self,
         wanted: &str,
         server: &Converted,
         key: &Key,
+        is_anothers: impl Fn(&str) -> bool,
     ) -> Result<(String, Vec<(String, String)>)> {
-        // A secret's name follows from its value, so two entries that differ only there never share one.
-        let name_of = |(word, value): &(String, String)| {
-            format!(
-                "{}-{}-{}",
-                slug(wanted),
-                slug(word).to_lowercase(),
-                hex::encode(&key.mac("import", value.as_bytes())[..3])
-            )
-        };
-        let secrets: Vec<_> =
-            server.secrets.iter().map(|secret| (name_of(secret), secret.1.clone())).collect();
-        let mut text = Value::Object(server.table.clone()).to_string();
-        for (index, (name, _)) in secrets.iter().enumerate() {
-            let mark = Value::from(format!("{SECRET_MARK}{index}{SECRET_MARK}")).to_string();
-            text = text.replace(mark.trim_matches('"'), &format!("${{secret:{name}}}"));
-        }
-        let (fields, new): (Value, ServerConfig) =
-            (serde_json::from_str(&text)?, serde_json::from_str(&text)?);
         let known = self.config()?.servers;
-        let is_same = |known: &ServerConfig| known.templates().eq(new.templates());
-        let mut candidates =
-            std::iter::once(slug(wanted)).chain((2..).map(|number| format!("{}-{number}", slug(wanted))));
-        let name = candidates
-            .find(|name| names::check_server(name).is_ok() && known.get(name).is_none_or(is_same))
-            .context("no name is free")?;
-        if !known.contains_key(&name) {
-            let mut table = Table::new();
-            for (key, value) in KEY_ORDER.iter().filter_map(|key| Some((key, fields.get(key)?))) {
-                table.insert(key, toml_edit::value(to_toml(value)?));
+        let own_name = slug(wanted);
+        let numbered =
+            |number: usize| if number == 1 { own_name.clone() } else { format!("{own_name}-{number}") };
+        let namesakes = (1..=known.len())
+            .map(numbered)
+            .filter(|name| known.contains_key(name))
+            .map(|name| (name, own_name.as_str()));
+        let others = known.keys().filter(|name| !is_anothers(name)).map(|name| (name.clone(), name.as_str()));
+        for (name, secret_prefix) in namesakes.chain(others) {
+            let (fields, secrets) = with_secret_names(server, secret_prefix, key)?;
+            let new: ServerConfig = serde_json::from_value(fields)?;
+            if let Some(shared) = sameness::shared_form(&known[&name], &new) {
+                self.update_server(&name, &known[&name], &shared)?;
+                return Ok((name, secrets));
             }
-            self.table("servers").insert(&name, Item::Table(table));
         }
+        let name = (1..)
+            .map(numbered)
+            .find(|name| names::check_server(name).is_ok() && !known.contains_key(name))
+            .context("no name is free")?;
+        let (fields, secrets) = with_secret_names(server, &own_name, key)?;
+        let mut table = Table::new();
+        for (key, value) in KEY_ORDER.iter().filter_map(|key| Some((key, fields.get(key)?))) {
+            table.insert(key, toml_edit::value(to_toml(value)?));
+        }
+        self.table("servers").insert(&name, Item::Table(table));
         Ok((name, secrets))
+    }
+
+    /// Writes only the keys that differ, so that the rest stays as the user left it.
+    fn update_server(&mut self, name: &str, earlier: &ServerConfig, next: &ServerConfig) -> Result<()> {
+        let (earlier, next) = (serde_json::to_value(earlier)?, serde_json::to_value(next)?);
+        let table = self
+            .table("servers")
+            .get_mut(name)
+            .and_then(Item::as_table_like_mut)
+            .context("a server has gone")?;
+        for key in KEY_ORDER.into_iter().filter(|key| earlier[key] != next[key]) {
+            match &next[key] {
+                Value::Null => table.remove(key),
+                value => table.insert(key, toml_edit::value(to_toml(value)?)),
+            };
+        }
+        Ok(())
     }
 
     pub fn watch(&mut self, folders: impl Iterator<Item = PathBuf>) {
@@ -104,8 +119,24 @@ impl ConfigFile {
     }
 }
 
+/// The server's keys with each secret's name in its place, and those secrets.
+fn with_secret_names(server: &Converted, prefix: &str, key: &Key) -> Result<(Value, Vec<(String, String)>)> {
+    // A secret's name follows from its value, so two entries that differ only there never share one.
+    let named = |(word, value): &(String, String)| {
+        let mark = hex::encode(&key.mac("import", value.as_bytes())[..3]);
+        (format!("{prefix}-{}-{mark}", slug(word).to_lowercase()), value.clone())
+    };
+    let secrets: Vec<_> = server.secrets.iter().map(named).collect();
+    let mut text = Value::Object(server.table.clone()).to_string();
+    for (index, (name, _)) in secrets.iter().enumerate() {
+        let mark = Value::from(format!("{SECRET_MARK}{index}{SECRET_MARK}")).to_string();
+        text = text.replace(mark.trim_matches('"'), &format!("${{secret:{name}}}"));
+    }
+    Ok((serde_json::from_str(&text)?, secrets))
+}
+
 /// The nearest valid server name, with room for a number.
-fn slug(name: &str) -> String {
+pub fn slug(name: &str) -> String {
     let words: Vec<&str> = name
         .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
         .filter(|word| !word.is_empty())

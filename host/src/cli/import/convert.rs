@@ -1,10 +1,13 @@
 //! Turns one client's entry into a server of the config, with its secrets set apart.
 
 use super::client_file::{Client, Entry};
+use super::variables::{self, Field, variable_value};
 use serde_json::{Map, Value, json};
 
 /// What only the client can provide, and so keeps a server direct.
-const CLIENT_ONLY: [(&str, &str); 11] = [
+const CLIENT_ONLY: [(&str, &str); 13] = [
+    ("authProviderType", "the client signs in to it"),
+    ("targetServiceAccount", "the client signs in to it"),
     ("oauth", "it signs in with OAuth in the client"),
     ("auth", "it signs in with OAuth in the client"),
     ("oauth_resource", "it signs in with OAuth in the client"),
@@ -94,7 +97,7 @@ impl Converter<'_> {
             let appended = (self.client == Client::VsCode && name == "PATH").then_some("${PATH}:");
             env.insert(
                 name.clone(),
-                format!("{}{}", appended.unwrap_or_default(), self.value(&text_of(value), name, name)?)
+                format!("{}{}", appended.unwrap_or_default(), self.table_value(&text_of(value), name, name)?)
                     .into(),
             );
         }
@@ -126,8 +129,10 @@ impl Converter<'_> {
             Some(folder) => format!("{folder}/{path}"),
             None => format!("${{project}}/{path}"),
         };
+        // Claude Code starts a server in the project, whatever its entry says.
         let cwd = fields["cwd"]
             .as_str()
+            .filter(|_| self.client != Client::ClaudeCode)
             .map(|cwd| self.value(cwd, "", "cwd"))
             .transpose()?
             .map(within)
@@ -139,13 +144,13 @@ impl Converter<'_> {
         let command = if command.contains('/') { within(command) } else { command };
         let isolation = (self.client != Client::ClaudeDesktop).then_some("project");
         Ok(object(
-            json!({ "command": command, "args": args, "env": env, "cwd": cwd, "isolation": isolation }),
+            json!({ "command": command, "args": args, "env": env, "cwd": cwd, "isolation": isolation, "roots": isolation.and(Some("client")) }),
         ))
     }
 
     fn remote(&mut self, url: &str) -> Result<Map<String, Value>, String> {
         let fields = &self.entry.fields;
-        let expanded = self.expand(url)?;
+        let expanded = variables::expand(url, Field::Plain, self.client, self.entry)?;
         let parsed =
             crate::config::web_url(&expanded).map_err(|_| "its transport is neither HTTP nor stdio")?;
         let is_sse = fields["type"].as_str().is_some_and(|kind| kind.eq_ignore_ascii_case("sse"));
@@ -166,7 +171,7 @@ impl Converter<'_> {
         for (name, value) in
             ["headers", "http_headers"].iter().filter_map(|key| fields[*key].as_object()).flatten()
         {
-            headers.insert(name.clone(), self.value(&text_of(value), "secret", name)?.into());
+            headers.insert(name.clone(), self.table_value(&text_of(value), "secret", name)?.into());
         }
         for (name, variable) in fields["env_http_headers"].as_object().into_iter().flatten() {
             headers.insert(
@@ -185,7 +190,13 @@ impl Converter<'_> {
 
     /// A value with the client's variables filled in, as the config must hold it.
     fn value(&mut self, template: &str, known_as: &str, word: &str) -> Result<String, String> {
-        let expanded = self.expand(template)?;
+        let expanded = variables::expand(template, Field::Plain, self.client, self.entry)?;
+        Ok(self.literal(expanded, known_as, word))
+    }
+
+    /// The same for a variable or a header.
+    fn table_value(&mut self, template: &str, known_as: &str, word: &str) -> Result<String, String> {
+        let expanded = variables::expand(template, Field::InTable, self.client, self.entry)?;
         Ok(self.literal(expanded, known_as, word))
     }
 
@@ -209,45 +220,6 @@ impl Converter<'_> {
         self.secrets.push((word.to_owned(), value));
         format!("{SECRET_MARK}{}{SECRET_MARK}", self.secrets.len() - 1)
     }
-
-    fn expand(&self, mut rest: &str) -> Result<String, String> {
-        let mut text = String::new();
-        if matches!(self.client, Client::Codex | Client::ClaudeDesktop) {
-            return Ok(rest.to_owned());
-        }
-        if let Some(in_home) = rest.strip_prefix("~/").filter(|_| self.client == Client::VsCode) {
-            (text, rest) = (variable_value("HOME")? + "/", in_home);
-        }
-        while let Some((before, (name, after))) =
-            rest.split_once("${").and_then(|(before, after)| Some((before, after.split_once('}')?)))
-        {
-            let (variable, default) =
-                name.split_once(":-").map_or((name, None), |(variable, default)| (variable, Some(default)));
-            text += before;
-            text += &match (variable, &self.entry.folder) {
-                ("workspaceFolder" | "CLAUDE_PROJECT_DIR" | "PWD", Some(folder)) => {
-                    folder.display().to_string()
-                }
-                ("workspaceFolder" | "CLAUDE_PROJECT_DIR" | "PWD", None) => crate::config::PROJECT.to_owned(),
-                ("workspaceFolderBasename", Some(folder)) => {
-                    folder.file_name().unwrap_or_default().to_string_lossy().into_owned()
-                }
-                ("userHome", _) => variable_value("HOME")?,
-                ("pathSeparator" | "/", _) => "/".to_owned(),
-                _ if variable.starts_with("input:") => {
-                    return Err(format!("the client asks for ${{{variable}}} and keeps the answer itself"));
-                }
-                _ => variable_value(variable.trim_start_matches("env:"))
-                    .or_else(|unset| default.map(str::to_owned).ok_or(unset))?,
-            };
-            rest = after;
-        }
-        Ok(text + rest)
-    }
-}
-
-fn variable_value(name: &str) -> Result<String, String> {
-    std::env::var(name).map_err(|_| format!("it needs the variable {name}, which is not set here"))
 }
 
 /// Text that the config must not expand.

@@ -51,7 +51,7 @@ struct Choices {
     /// Leave out the rule with this label; repeatable
     #[arg(long, value_name = "LABEL")]
     disable: Vec<String>,
-    /// Record what it would do, with no effect on calls
+    /// Record what it would do, with no effect on calls. An enforcing version goes on meanwhile
     #[arg(long)]
     shadow: bool,
     /// Go on despite this; repeatable
@@ -74,22 +74,22 @@ impl Install {
         // The gateway checks the signature first, so its word on a damaged file is the better one.
         let own_name = Pack::read(signed.bytes).map_or("pack".to_owned(), |pack| pack.manifest.name);
         let name = self.name.unwrap_or(own_name);
-        if installed(&api, &name).await.is_ok() {
+        let current = api.find(&format!("policies/{}", segment(&name))).await?.unwrap_or_default();
+        if current["pack"].is_object() {
             bail!("{name} is installed already; run `callgate pack update {name} {}`", self.source);
         }
         self.choices.add_to(&mut edit, None)?;
-        decide(api.for_a_person()?, &name, edit, self.choices.yes).await
+        decide(api.based_on(current["version"].as_str()).for_a_person()?, &name, edit, self.choices.yes).await
     }
 }
 
 impl Update {
     pub async fn run(self, global: &Global) -> Outcome {
         let api = Api::connect(global)?;
-        let (current, grants) = installed(&api, &self.name).await?;
-        let Choices { bind, settings, disable, shadow, .. } = &self.choices;
-        let adjusts = !(bind.is_empty() && disable.is_empty() && self.enable.is_empty())
-            || settings.is_some()
-            || *shadow;
+        let (current, grants, version) = installed(&api, &self.name).await?;
+        let Choices { bind, settings, disable, .. } = &self.choices;
+        let adjusts =
+            !(bind.is_empty() && disable.is_empty() && self.enable.is_empty()) || settings.is_some();
         let mut edit = match self.source.as_ref().or(current.source.as_ref().filter(|_| !adjusts)) {
             Some(source) => upload(global, source).await?.0,
             None => PackEdit::default(),
@@ -101,7 +101,7 @@ impl Update {
                 bail!("the rule `{label}` is not disabled");
             }
         }
-        decide(api.for_a_person()?, &self.name, edit, self.choices.yes).await
+        decide(api.based_on(Some(&version)).for_a_person()?, &self.name, edit, self.choices.yes).await
     }
 }
 
@@ -140,9 +140,9 @@ pub async fn list(global: &Global) -> Outcome {
     Ok(true)
 }
 
-async fn installed(api: &Api, name: &str) -> Result<(PackUse, Vec<Grant>)> {
+async fn installed(api: &Api, name: &str) -> Result<(PackUse, Vec<Grant>, String)> {
     let policy: Value = api.get(&format!("policies/{}", segment(name))).await?.read()?;
-    serde_json::from_value(json!([policy["pack"], policy["grants"]]))
+    serde_json::from_value(json!([policy["pack"], policy["grants"], policy["version"]]))
         .ok()
         .context(format!("policy {name} is not a pack"))
 }
@@ -190,7 +190,11 @@ async fn decide(api: &Api, name: &str, mut edit: PackEdit, yes: bool) -> Outcome
         return Ok(false);
     }
     api.print(&api.put(&path, &edit).await?, |policy: Value| match policy["mode"].as_str() {
-        Some("shadow") => say!(
+        _ if report.as_candidate => say!(
+"The update runs in shadow, and {0} goes on enforcing as it was. See `callgate policy report {0}`, then `callgate policy enforce {0}`.",
+safe(name)
+),
+Some("shadow") => say!(
             "{0} runs in shadow. See `callgate policy report {0}`, then `callgate policy enforce {0}`.",
             safe(name)
         ),

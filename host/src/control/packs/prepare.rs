@@ -102,10 +102,7 @@ pub async fn test(
     if file.tests.is_empty() {
         return Err(refused("it has no tests".into()));
     }
-    let mut base = Draft::named(&pack.manifest.name);
-    (base.spec.grants, base.spec.limits) = (pack.manifest.grants.clone(), limits.clone());
-    let mut draft = draft(pack, "", base, &Choices::default()).map_err(|error| ConfigError::new(error.0))?;
-    draft.settings_at = settings.map(|source| (source, String::new()));
+    let draft = draft_under_test(pack, limits, settings)?;
     let guest = draft.load(sandbox, None).await?;
     if !guest.described.interest.labels.is_empty() && !pack.manifest.grants.contains(&Grant::Redact) {
         return Err(refused("it redacts, but its `grants` do not list \"redact\"".into()));
@@ -127,4 +124,18 @@ pub async fn test(
             faults[..failed.min(MOST_FAULTS_SHOWN)].join("; ")
         ))),
     }
+}
+
+/// The pack as its vendor wrote it: no overrides, no bindings, and the grants that it asks for.
+pub fn draft_under_test(
+    pack: &Pack,
+    limits: &PolicyLimits,
+    settings: Option<Source>,
+) -> Result<Draft, ConfigError> {
+    let mut base = Draft::named(&pack.manifest.name);
+    base.spec.grants = pack.manifest.grants.clone();
+    base.spec.limits = limits.clone();
+    let mut draft = draft(pack, "", base, &Choices::default()).map_err(|error| ConfigError::new(error.0))?;
+    draft.settings_at = settings.map(|source| (source, String::new()));
+    Ok(draft)
 }

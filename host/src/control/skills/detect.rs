@@ -4,7 +4,7 @@ use super::scanning::put_scanned;
 use crate::control::{Control, Done, Error, GATEWAY, folders};
 use crate::store::{SkillRecord, State};
 use callgate_core::digest::Digest;
-use callgate_core::skill::{Content, Origin};
+use callgate_core::skill::{Content, Origin, SkillId};
 use callgate_core::text::{is_invisible, plain};
 use serde_json::json;
 use std::path::Path;
@@ -25,7 +25,7 @@ impl Control {
     /// Looks through the watched folders once.
     pub async fn sweep_watched_folders(&self) -> Done<()> {
         for root in &self.config().skills.watch {
-            for folder in tokio::task::block_in_place(|| folders::discover(root).0) {
+            for folder in tokio::task::block_in_place(|| folders::installed(root)) {
                 match self.sync_folder(&folder, None).await {
                     Err(Error::Invalid(cause)) => tracing::debug!(?folder, "not scanned: {cause}"),
                     outcome => drop(outcome?),
@@ -35,30 +35,39 @@ impl Control {
         Ok(())
     }
 
-    /// Makes sure that a skill which a call names has a record, and that it is current.
-    pub async fn note_named_skill(&self, name: &str, principal: &str) -> Done<()> {
-        let known = || self.store.state().skills.get(name).filter(|record| !record.deleted).cloned();
-        match known() {
-            Some(record) => self.refresh_folder(&record).await,
-            None => {
-                check_room(&self.store.state(), principal)?;
-                self.sweep_watched_folders().await?;
-                let content = Content { source: Origin::AutoDetected, ..Content::default() };
-                self.change(|change| {
-                    if known().is_none() {
-                        check_room(change, principal)?;
-                        put_scanned(change, name, &content, |record| SkillRecord {
-                            detected_by: Some(principal.to_owned()),
-                            folder: None,
-                            ..record
-                        });
-                        change.audit(GATEWAY, "skill.detected", name, json!({ "named_by": principal }));
-                    }
-                    Ok(())
-                })
-                .await
-            }
+    /// Makes sure that a skill which a call names has a record, and that it is current. With `is_calls_own`,
+    /// the name is that of the call's server or tool, and needs none.
+    pub async fn note_named_skill(&self, name: &str, principal: &str, is_calls_own: bool) -> Done<()> {
+        let id = SkillId::named(name);
+        if let Some(record) = self.store.state().live_skill(&id) {
+            return self.refresh_folder(record).await;
         }
+        if !is_calls_own {
+            check_room(&self.store.state(), principal)?;
+        }
+        self.sweep_watched_folders().await?;
+        if is_calls_own && self.store.state().skill(&id).is_none() {
+            return Ok(());
+        }
+        let content = Content { source: Origin::AutoDetected, ..Content::default() };
+        self.change(|change| {
+            if change.live_skill(&id).is_none() {
+                check_room(change, principal)?;
+                put_scanned(change, &id, GATEWAY, &content, |record| SkillRecord {
+                    detected_by: Some(principal.to_owned()),
+                    folder: None,
+                    ..record
+                });
+                change.audit(
+                    GATEWAY,
+                    "skill.detected",
+                    &change.shown_skill_id(&id),
+                    json!({ "named_by": principal }),
+                );
+            }
+            Ok(())
+        })
+        .await
     }
 
     /// Scans a record's folder again, if it has one and that has changed.
@@ -90,13 +99,14 @@ impl Control {
                 && record.skill.digest == content.digest()
                 && record.folder.as_ref() == Some(&folder)
         };
-        if !self.store.state().skills.get(&name).is_some_and(|record| is_current(record)) {
-            self.change_skill(&name, |change| {
-                if !change.skills.contains_key(&name) {
+        let id = SkillId::named(&name);
+        if !self.store.state().skill(&id).is_some_and(|record| is_current(record)) {
+            self.change_skill(&id, |change| {
+                if change.skill(&id).is_none() {
                     principal.map_or(Ok(()), |principal| check_room(change, principal))?;
                 }
                 let detected_by = principal.map(str::to_owned);
-                put_scanned(change, &name, &content, |record| SkillRecord {
+                put_scanned(change, &id, GATEWAY, &content, |record| SkillRecord {
                     folder: Some(folder.clone()),
                     detected_by,
                     ..record
@@ -104,7 +114,7 @@ impl Control {
                 change.audit(
                     GATEWAY,
                     "skill.detected",
-                    &name,
+                    &change.shown_skill_id(&id),
                     json!({ "folder": folder, "digest": content.digest() }),
                 );
                 Ok(())
@@ -116,19 +126,17 @@ impl Control {
     }
 }
 
-/// The skill's own name, unless another folder, a server or a registration has it.
+/// The skill's own name, unless another folder or a registration has it.
 fn record_name(state: &State, own_name: &str, folder: &Path) -> String {
-    if let Some((name, _)) = state.skills.iter().find(|(_, record)| record.folder.as_deref() == Some(folder))
-    {
-        return name.clone();
+    if let Some((id, _)) = state.all_skills().find(|(_, record)| record.folder.as_deref() == Some(folder)) {
+        return id.name().to_owned();
     }
     let own_name = plain(own_name.trim_start_matches(['-', '.']).to_owned(), NAME_BYTES - 16);
     let is_free = |record: &SkillRecord| {
-        record.server.is_none()
-            && record.folder.is_none()
-            && (record.deleted || record.skill.source == Origin::AutoDetected)
+        record.folder.is_none() && (record.deleted || record.skill.source == Origin::AutoDetected)
     };
-    match state.skills.get(&own_name).is_none_or(|record| is_free(record)) && !own_name.is_empty() {
+    match state.skill(&SkillId::named(&own_name)).is_none_or(|record| is_free(record)) && !own_name.is_empty()
+    {
         true => own_name,
         false => format!("{own_name}@{}", Digest::of(folder.as_os_str().as_encoded_bytes()).short(8)),
     }

@@ -55,7 +55,7 @@ impl Relay<'_> {
             Err(error) => error,
             Ok(()) => match self.admit().await {
                 Ok(admitted) => {
-                    self.client.outbox.set_outlives_client(true);
+                    self.note_sent();
                     return answer(connection, &question, admitted).await;
                 }
                 Err(_) => denial("the client's answer was not let through"),

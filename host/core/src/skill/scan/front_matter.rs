@@ -1,4 +1,4 @@
-//! The front matter of a `SKILL.md`.
+//! The front matter of a `SKILL.md`, a command or a subagent.
 
 use serde_json::{Map, Value};
 
@@ -8,6 +8,11 @@ pub struct FrontMatter {
     /// Tools that run without asking while the skill is loaded. It does not limit the skill to them.
     pub pre_approved: Vec<String>,
     pub has_hooks: bool,
+    /// The skills that a subagent loads as it starts.
+    pub preloaded_skills: Vec<String>,
+    /// It runs in a subagent of its own, and which one that is.
+    pub forks: bool,
+    pub subagent: Option<String>,
 }
 
 impl FrontMatter {
@@ -37,14 +42,45 @@ impl FrontMatter {
                 .find(|(key, _)| key.replace('_', "-").eq_ignore_ascii_case(name))
                 .map(|field| field.1)
         };
-        let listed = field("allowed-tools")
-            .map_or(&[][..], |value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+        let text = |name: &str| field(name).and_then(Value::as_str);
+        let listed = |name: &str| {
+            let items = field(name)
+                .map_or(&[][..], |value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+            items.iter().filter_map(Value::as_str).flat_map(split_tools)
+        };
+        let forks = text("context") == Some("fork");
         Ok(Self {
-            name: field("name").and_then(Value::as_str).map(str::to_owned),
-            pre_approved: listed.iter().filter_map(Value::as_str).flat_map(split_tools).collect(),
+            name: text("name").map(str::to_owned),
+            pre_approved: listed("allowed-tools").collect(),
+            preloaded_skills: listed("skills")
+                .map(|name| name.trim_matches(['[', ']', '"', '\'']).to_owned())
+                .collect(),
+            forks,
+            subagent: text("agent").filter(|_| forks).map(str::to_owned),
             has_hooks: field("hooks").is_some(),
         })
     }
+}
+
+/// The names that a client could still make out in front matter that is not YAML.
+pub fn salvage(text: &str) -> FrontMatter {
+    let lines = text.trim_start().lines().skip(1).take_while(|line| line.trim_end() != "---");
+    let mut front = FrontMatter::default();
+    let mut key = "";
+    for line in lines {
+        let field = line.split_once(':').filter(|_| !line.starts_with([' ', '\t', '-']));
+        let value = field.map_or(line, |(_, value)| value).trim().trim_matches(['"', '\'']);
+        key = field.map_or(key, |(key, _)| key.trim());
+        match key {
+            "name" if field.is_some() => front.name = Some(value.to_owned()),
+            "agent" if field.is_some() => front.subagent = Some(value.to_owned()),
+            "skills" => {
+                front.preloaded_skills.extend(split_tools(&value.replace(['[', ']', '"', '\''], " ")))
+            }
+            _ => {}
+        }
+    }
+    front
 }
 
 fn quote_bare_values(lines: &[&str]) -> String {

@@ -1,0 +1,88 @@
+//! Brings a store of an earlier format up to this one, in one transaction.
+
+use super::skills::text_blob;
+use super::{FORMAT, SkillRecord, State, Store, StoreError, Stored, Transaction, Workspace};
+use callgate_core::approval::{Hold, HoldState};
+use callgate_core::skill::SkillId;
+use callgate_core::verdict::Ground;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+impl Store {
+    pub(super) async fn migrate(self: &Arc<Self>) -> Stored<()> {
+        loop {
+            let state = self.state();
+            let Some(workspace) =
+                state.workspace.get(Workspace::ID).filter(|workspace| workspace.format < FORMAT)
+            else {
+                return Ok(());
+            };
+            let texts = self.skill_texts_by_name(&state).await?;
+            let migrated = self.transact(|change| {
+                // Another replica wrote meanwhile, so the texts must be read again.
+                if change.sequence == state.sequence {
+                    type_skill_ids(change, &state, &texts);
+                    tie_holds_to_grants(change);
+                    change.put(Workspace::ID, Workspace { format: FORMAT, ..Workspace::clone(workspace) });
+                }
+                Ok::<(), StoreError>(())
+            });
+            migrated.await?;
+        }
+    }
+
+    /// A deleted skill has no text.
+    async fn skill_texts_by_name(&self, state: &State) -> Stored<BTreeMap<String, Vec<u8>>> {
+        let mut texts = BTreeMap::new();
+        for name in state.skills.keys() {
+            let blob = text_blob(name);
+            let text = self.backend.blob(&blob).await?.and_then(|sealed| self.key.open(&blob, &sealed).ok());
+            texts.extend(text.map(|text| (name.clone(), text)));
+        }
+        Ok(texts)
+    }
+}
+
+/// Format 1 kept servers, their tools and named skills under bare names.
+fn type_skill_ids(change: &mut Transaction, earlier: &State, texts: &BTreeMap<String, Vec<u8>>) {
+    let id_of = |name: &String| match earlier.skills.get(name).and_then(|record| record.server.as_ref()) {
+        Some(server) if server == name => SkillId::server(name),
+        Some(_) => SkillId::Tool(name.clone()),
+        None => SkillId::named(name),
+    };
+    let keys: BTreeSet<String> = earlier.skills.keys().map(|name| id_of(name).key()).collect();
+    for (name, record) in earlier.skills.iter() {
+        if !keys.contains(name) {
+            change.delete::<SkillRecord>(name);
+            change.delete_blob(text_blob(name));
+        }
+        let id = id_of(name);
+        change.put(&id.key(), SkillRecord::clone(record));
+        if let Some(text) = texts.get(name) {
+            change.put_skill_text(&id, text);
+        }
+    }
+    for hold in earlier.holds.values().filter(|hold| !hold.skills.is_empty()) {
+        let mut typed = Hold::clone(hold);
+        typed.skills = hold.skills.iter().map(|name| id_of(name).key()).collect();
+        change.put(&hold.id, typed);
+    }
+}
+
+/// Format 1 did not say which approval came with a grant, so revoking that left the approval to spend.
+fn tie_holds_to_grants(change: &mut Transaction) {
+    let state = State::clone(change);
+    for hold in state.holds.values().filter(|hold| hold.state(0) == HoldState::Approved) {
+        let own = state.grants.iter().find(|(_, grant)| {
+            grant.principal == hold.binding.principal
+                && grant.tool == hold.binding.tool
+                && hold.review.as_ref().is_some_and(|review| review.reviewer == grant.granted_by)
+                && Ground::all_covered(&hold.grounds, &grant.grounds)
+        });
+        if let Some((id, _)) = own {
+            let mut tied = Hold::clone(hold);
+            tied.grant = Some(id.clone());
+            change.put(&hold.id, tied);
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! What one connection listed when it was last probed. Drift belongs to connections, since two
+//! processes of one server can run different code.
+
+use callgate_core::baseline::{Definition, Definitions, Fingerprint, Lens};
+use callgate_core::digest::Digest;
+use parking_lot::Mutex;
+use std::sync::Arc;
+use tokio::time::Instant;
+
+pub struct Listed {
+    pub definitions: Arc<Definitions>,
+    /// When the connection first listed these.
+    pub since: Instant,
+    digest: Mutex<Option<(Lens, Digest)>>,
+}
+
+impl Listed {
+    pub fn new(definitions: Arc<Definitions>) -> Self {
+        Self { definitions, since: Instant::now(), digest: Mutex::default() }
+    }
+
+    pub fn digest(&self, lens: &Lens) -> Digest {
+        let known = self
+            .digest
+            .lock()
+            .as_ref()
+            .filter(|(seen_through, _)| seen_through == lens)
+            .map(|(_, digest)| *digest);
+        known.unwrap_or_else(|| {
+            let digest = Fingerprint::of(&self.definitions, lens).digest;
+            *self.digest.lock() = Some((lens.clone(), digest));
+            digest
+        })
+    }
+
+    pub(super) fn has_same_text(&self, other: &Definitions) -> bool {
+        let is_same = |own: &[Definition], other: &[Definition]| {
+            own.iter().map(|one| one.json.raw()).eq(other.iter().map(|one| one.json.raw()))
+        };
+        let own = &self.definitions;
+        own.instructions == other.instructions
+            && is_same(&own.tools, &other.tools)
+            && is_same(&own.prompts, &other.prompts)
+    }
+}

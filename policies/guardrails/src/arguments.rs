@@ -1,0 +1,122 @@
+//! Tells from a string's key what a tool will do with it, and hands it to the checks for that.
+
+use crate::finding::{Findings, Kind};
+use crate::tool::Tool;
+use crate::{
+    agent_settings, commands, credentials, databases, destructive, exposure, footholds, git, source_code,
+};
+use callgate_sdk::Text;
+use callgate_shell::{quote, resolve};
+
+enum Use {
+    Command,
+    /// One argument of a command.
+    Argument,
+    /// Several, as a shell would read them.
+    ArgumentLine,
+    Code,
+    Query,
+    /// A file or URL that the tool takes its data from, whatever else it does.
+    Source,
+    Place,
+    /// A pattern of files' names.
+    Glob,
+    WorkingFolder,
+    Data,
+}
+
+impl Use {
+    fn of(piece: &Text, tool: &Tool) -> Self {
+        match piece.key_word().as_deref().unwrap_or_default() {
+            "command" | "cmd" | "commandline" | "cmdline" | "shell" | "bash" | "program" | "executable" => {
+                Self::Command
+            }
+            "arg" | "argv" => Self::Argument,
+            "argument" if tool.runs_code() => Self::ArgumentLine,
+            "script" | "input" | "line" if tool.runs_code() => Self::Command,
+            "code" | "expression" if tool.runs_code() => Self::Code,
+            "sql" | "cypher" | "cql" => Self::Query,
+            "query" | "querie" | "statement" if databases::takes_queries(tool) => Self::Query,
+            "source" | "src" | "attachment" | "from" => Self::Source,
+            "path" | "filepath" | "file" | "filename" | "dir" | "directory" | "folder" | "destination"
+            | "dest" | "target" | "uri" | "url" | "location" => Self::Place,
+            "glob" | "include" => Self::Glob,
+            "pattern"
+                if piece.key().is_some_and(|key| key.starts_with("file") || key.starts_with("include")) =>
+            {
+                Self::Glob
+            }
+            "cwd" | "workdir" => Self::WorkingFolder,
+            _ => Self::Data,
+        }
+    }
+}
+
+pub fn check(tool: &Tool, findings: &mut Findings) {
+    let (mut programs, mut arguments, mut folder) = (Vec::new(), String::new(), "");
+    for piece in tool.call.arguments().walk().values() {
+        match Use::of(&piece, tool) {
+            Use::Command => programs.push(piece.text),
+            Use::Argument => arguments.extend([" ", &quote(piece.text)]),
+            Use::ArgumentLine => arguments.extend([" ", piece.text]),
+            Use::Code => source_code::check(piece.text, &tool.protected, findings),
+            Use::Query => databases::check_query(piece.text, "", findings),
+            Use::Source => check_place(piece.text, true, tool, findings),
+            Use::Place => check_place(piece.text, false, tool, findings),
+            Use::Glob if !tool.only_lists() => credentials::check_read(piece.text, "call", findings),
+            Use::WorkingFolder => {
+                folder = piece.text;
+                check_place(folder, false, tool, findings);
+            }
+            Use::Glob | Use::Data => {}
+        }
+    }
+    for program in &programs {
+        commands::check(program, folder, &tool.protected, findings);
+        if databases::takes_queries(tool) && !tool.has_word("bash shell terminal process command") {
+            databases::check_query(program, "", findings);
+        }
+    }
+    // A program and its arguments often come as separate strings.
+    if programs.len() > 1 || !arguments.is_empty() {
+        let mut words = programs.iter();
+        let first = words.next().copied().unwrap_or_default();
+        let rest: String = words.map(|word| format!(" {}", quote(word))).collect();
+        commands::check(&[first, &rest, &arguments].concat(), folder, &tool.protected, findings);
+    }
+    if tool.name.len() > 5 {
+        databases::check_tool(tool, findings);
+        destructive::check_tool(tool, findings);
+        exposure::check_tool(tool, findings);
+        git::check_tool(tool, findings);
+    }
+}
+
+fn check_place(place: &str, is_source: bool, tool: &Tool, findings: &mut Findings) {
+    if place.len() > 4096 {
+        return;
+    }
+    if agent_settings::is_settings_file(place) {
+        if !tool.only_reads() {
+            agent_settings::check_tool(place, tool, findings);
+        }
+        return;
+    }
+    if tool.protected.is_named_by(place) {
+        if !(tool.only_lists() || tool.only_reads() && tool.protected.may_be_read(place)) {
+            findings.add(
+                Kind::Tampering,
+                "own_files",
+                "the call names Callgate's own config, data or API",
+                place,
+            );
+        }
+        return;
+    }
+    if let Some((name, effect)) = footholds::of_file(place).filter(|_| tool.changes_files() && !is_source) {
+        findings.add(Kind::Footholds, name, &format!("the call {effect}"), &resolve("", place));
+    }
+    if credentials::kind_of(place).is_some() && (is_source || !tool.only_writes_local_files()) {
+        credentials::check_read(place, "call", findings);
+    }
+}
