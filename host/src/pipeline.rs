@@ -87,6 +87,7 @@ impl Pipeline {
             }
             if let Some(denial) = waited_on.as_deref().and_then(|id| self.denial_of(id)) {
                 judgement.answer = denial;
+                judgement.denied_hold.clone_from(&waited_on);
             }
             let needs_person =
                 judgement.answer.verdict == Verdict::PendingApproval && !credit.covers(call, &judgement);
@@ -111,6 +112,10 @@ impl Pipeline {
                 {
                     Clearance::Approved => {}
                     Clearance::Refused(answer) => judgement.answer = answer,
+                    Clearance::Denied(hold) => {
+                        judgement.answer = approval::denial_by(&hold);
+                        judgement.denied_hold = Some(hold.id);
+                    }
                     Clearance::Waiting(id) => {
                         if waited_on.replace(id.clone()).as_ref() != Some(&id) {
                             self.record(&registry, &judgement, Some(&id), Outcome::NotSent, &[])
@@ -173,7 +178,8 @@ impl Pipeline {
 
     async fn refuse(&self, registry: &Registry, judgement: &Judgement) -> Refusal {
         let reason = judgement.answer.reason.clone();
-        match self.record(registry, judgement, None, Outcome::NotSent, &[]).await {
+        match self.record(registry, judgement, judgement.denied_hold.as_deref(), Outcome::NotSent, &[]).await
+        {
             Err(error) => cannot_store(error),
             Ok(_) if judgement.is_unknown => Refusal::Unknown(reason),
             Ok(_) => Refusal::Denied(reason),

@@ -73,6 +73,7 @@ fn the_first_decision_stands_and_a_denial_carries_its_note() {
         gateway.call("notes__delete", json!({})),
         format!("firewall deny: a reviewer denied {id}: keep it")
     );
+    assert_eq!(gateway.items("events")[0]["approval_id"], id);
     assert_eq!((gateway.audited("approval.deny"), mock.calls().len()), (1, 0));
 }
 

@@ -16,6 +16,7 @@ const HEARTBEAT: Duration = Duration::from_secs(5);
 pub(super) enum Clearance {
     Approved,
     Waiting(String),
+    Denied(Box<Hold>),
     Refused(Answer),
 }
 
@@ -61,7 +62,7 @@ impl Pipeline {
                 credit.take_approval(*hold, call, judgement);
                 Clearance::Approved
             }
-            HoldStatus::Denied(hold) => Clearance::Refused(denial_by(&hold)),
+            HoldStatus::Denied(hold) => Clearance::Denied(hold),
             HoldStatus::KeyRevoked => Clearance::Refused(Answer::host_denial(super::route::KEY_ENDED)),
             HoldStatus::TooMany => {
                 Clearance::Refused(Answer::host_denial("this caller has too many calls waiting for approval"))
@@ -109,7 +110,7 @@ fn binding(call: &Call, judgement: &Judgement) -> Binding {
     }
 }
 
-fn denial_by(hold: &Hold) -> Answer {
+pub(super) fn denial_by(hold: &Hold) -> Answer {
     let note = hold.review.as_ref().and_then(|review| review.note.as_deref());
     Answer::host_denial(format!(
         "a reviewer denied {}{}",

@@ -39,6 +39,8 @@ pub struct Judgement {
     pub traces: Vec<Trace>,
     /// The skills that govern a held call.
     pub(super) skill_ids: Vec<Arc<SkillId>>,
+    /// The hold on which a reviewer refused it.
+    pub(super) denied_hold: Option<String>,
     pub(super) routed: Option<Routed>,
     pub(super) is_unknown: bool,
 }
@@ -214,6 +216,7 @@ impl Judgement {
             staged_in_shadow: Vec::new(),
             traces: Vec::new(),
             skill_ids: Vec::new(),
+            denied_hold: None,
             routed: None,
             is_unknown: false,
         }

@@ -7,6 +7,7 @@ mod builtins;
 mod code;
 mod command;
 mod expansion;
+mod nesting;
 mod parameters;
 mod quoting;
 mod reader;

@@ -115,7 +115,7 @@ impl Reader {
             return nothing();
         }
         // Bash knows patterns such as `!(a)` only when asked to. Otherwise that is a subshell.
-        let Ok(nodes) = rable::parse(text, false).or_else(|_| rable::parse(text, true)) else {
+        let Some(nodes) = self.parse(text, false).or_else(|| self.parse(text, true)) else {
             self.salvage(text);
             return vec![Word::unknown(Vec::new())];
         };
@@ -130,6 +130,14 @@ impl Reader {
             self.salvage(text);
         }
         output
+    }
+
+    fn parse(&mut self, text: &str, has_extended_patterns: bool) -> Option<Vec<Node>> {
+        if crate::nesting::is_too_deep(text) {
+            self.note(Gap::Limit);
+            return None;
+        }
+        rable::parse(text, has_extended_patterns).ok()
     }
 
     pub fn subshell(&mut self, text: &str, input: &Word) -> Output {
@@ -172,7 +180,7 @@ impl Reader {
     }
 
     fn salvage_piece(&mut self, text: &str) -> bool {
-        let nodes = self.spend(text.len()).then(|| rable::parse(text, false).ok()).flatten();
+        let nodes = self.spend(text.len()).then(|| self.parse(text, false)).flatten();
         // The piece may have been in a branch.
         let before = self.variables.clone();
         nodes.iter().flatten().for_each(|node| _ = self.node(node, &Word::default()));
