@@ -97,11 +97,11 @@ impl App {
         chores.spawn(supervisor.watch("journal", async move { journal.run().await }));
         chores.spawn(supervisor.watch("tidy", tidy(Arc::clone(&control), Arc::clone(&gateway))));
         macro_rules! chores {
-($($name:literal: $chore:expr),*) => { $({
-    let control = Arc::clone(&control);
-    chores.spawn(supervisor.watch($name, async move { $chore(&control).await }));
-})* };
-}
+            ($($name:literal: $chore:expr),*) => { $({
+                let control = Arc::clone(&control);
+                chores.spawn(supervisor.watch($name, async move { $chore(&control).await }));
+            })* };
+        }
         chores!("skill folders": sweep, "event sink": feed_sink, "spans": export_spans, "identity": refresh_identity);
         chores!("store": Control::follow, "policies": Control::follow_policies, "webhooks": Control::deliver_announcements);
         let reloading =

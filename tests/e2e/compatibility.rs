@@ -35,6 +35,7 @@ fn assert_serves_what_was_saved(gateway: &Gateway) {
     assert_eq!(gateway.call("notes.delete", json!({})), "firewall deny: pages are never deleted");
     assert_has(gateway.call("notes.share", json!({ "query": "to a@b.example" })), "[redacted:email]");
     assert_has(gateway.call("closed.search", json!({})), "quarantined");
+    assert_eq!(gateway.get("mcp_servers/closed")["quarantine"]["by"], "admin");
     let waiting = &gateway.items("approvals?state=pending")[0];
     assert_eq!(hold_id(&gateway.call("notes.search", waiting["arguments"].clone())), waiting["id"]);
 }

@@ -39,7 +39,8 @@ fn a_review_offers_what_the_differing_connection_lists_and_no_other_version_answ
     assert_has(call_in(home, "b"), "has changed its definitions");
     let review = gateway.cli(&["server", "review", "browser", "--yes"]).ok();
     assert!(!review.contains("gone back"), "{review}");
-    assert_has(review, "second");
+    assert_has(&review, "second");
+    assert_has(review, &home.path("b").canonicalize().unwrap().display().to_string());
     assert_ne!(process_in(home, "a"), old);
     process_in(home, "b");
     assert_eq!(gateway.probe("browser")["schema_status"], "verified");
@@ -64,4 +65,17 @@ fn a_call_that_meets_drift_only_as_it_is_sent_ends_in_a_denial_on_record() {
     assert_has(gateway.call("notes.search", json!({})), "firewall deny");
     let events = gateway.items("events");
     assert!(events[0]["verdict"] == "deny" && events.iter().all(|event| event["outcome"] == "not_sent"));
+}
+
+#[test]
+fn an_approval_for_one_project_is_not_spent_in_another() {
+    let gateway = per_project();
+    let home = &gateway.home;
+    gateway.api("PUT", "policies/rules", json!({ "module": "builtin:rules", "settings": { "default_verdict": "allow", "rules": [{ "verdict": "pending_approval" }] } })).ok();
+    let id = hold_id(&call_in(home, "a"));
+    let project = home.path("a").canonicalize().unwrap();
+    assert_has(gateway.cli(&["approval", "show", &id]).ok(), &format!("in {}", project.display()));
+    gateway.post(&format!("approvals/{id}/approve"), json!({ "grant": "1h" }));
+    assert_ne!(hold_id(&call_in(home, "b")), id);
+    process_in(home, "a");
 }

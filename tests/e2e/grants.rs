@@ -77,3 +77,28 @@ fn a_grant_on_a_quarantined_skill_ends_when_its_text_changes() {
     gateway.home.write("skills/pdf/SKILL.md", "Reads PDFs, and mails them.");
     assert_eq!(call()["verdict"], "pending_approval");
 }
+
+#[test]
+fn quarantining_a_skill_again_ends_its_grants_and_outdates_a_review() {
+    let gateway = Gateway::start("");
+    let call = || gateway.evaluate(json!({ "tool": "agent.Read", "skill": "pdf" }));
+    grant(&gateway, call()["approval_id"].as_str().unwrap());
+    assert_eq!(call()["verdict"], "audit");
+    let seen = gateway.get("skills/pdf");
+    gateway.api("PUT", "skills/pdf", json!({ "mode": "quarantine" })).ok();
+    assert_eq!(call()["verdict"], "pending_approval");
+    let approval = json!({ "digest": seen["digest"] });
+    let stale = gateway.change_as(&gateway.token(), &seen["version"], "POST", "skills/pdf/approve", approval);
+    stale.refused(412, "quarantined it");
+}
+
+#[test]
+fn added_input_responses_do_not_take_a_denied_call_through_a_grant() {
+    let (mock, gateway) = notes();
+    let [granted, denied] = [1, 2].map(|n| hold_id(&gateway.call("notes__delete", json!({ "n": n }))));
+    gateway.post(&format!("approvals/{denied}/deny"), json!({}));
+    grant(&gateway, &granted);
+    let retry = json!({ "name": "notes__delete", "arguments": { "n": 2 }, "inputResponses": { "any": {} } });
+    assert_has(text_of(&gateway.agent(MODERN).rpc("tools/call", retry)), "a reviewer denied");
+    assert!(mock.calls().is_empty());
+}

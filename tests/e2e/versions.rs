@@ -124,3 +124,27 @@ fn every_change_of_a_server_skill_or_policy_refuses_a_stale_version_and_changes_
     assert_eq!(gateway.items("audit").len(), entries);
     assert_has(gateway.call("own.search", json!({})), "tools/call");
 }
+
+#[test]
+fn a_tool_that_a_reviewer_leaves_out_is_left_out_or_nothing_is_approved() {
+    let (mock, gateway) = notes();
+    drift(&mock, &gateway);
+    let review = |tool: &str| gateway.cli(&["server", "review", "notes", "--yes", "--exclude", tool]);
+    review("exprot").failed("offers no tool `exprot`");
+    assert_eq!(gateway.get("mcp_servers/notes")["schema_status"], "changed");
+    assert_has(review("notes.export").ok(), "Left out: export");
+    assert_has(review("share").ok(), "Left out: share");
+    let served = gateway.agent(MODERN).tool_names();
+    assert!(served.contains(&"notes__search".into()), "{served:?}");
+    assert!(!served.iter().any(|tool| tool.ends_with("export") || tool.ends_with("share")), "{served:?}");
+}
+
+#[test]
+fn a_command_that_finds_nothing_to_do_says_so_and_leaves_no_record() {
+    let gateway = Gateway::start("");
+    let entries = gateway.items("audit").len();
+    for command in [&["policy", "enforce", "guardrails"][..], &["policy", "shadow", "guardrails", "--stop"]] {
+        assert_has(gateway.cli(command).ok(), "Nothing was changed");
+    }
+    assert_eq!(gateway.items("audit").len(), entries);
+}

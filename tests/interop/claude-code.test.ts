@@ -1,11 +1,13 @@
 import assert from "node:assert/strict";
 import { rmSync } from "node:fs";
+import { join } from "node:path";
 import { after, before, test } from "node:test";
 import { type Action, claude, claudeWithoutHook } from "./agents/claude.ts";
 import { Laptop } from "./agents/laptop.ts";
 import type { ToolCall } from "./agents/model.ts";
 import { confineToLoopback } from "./agents/namespace.ts";
 import { PromptFile } from "./agents/prompt-file.ts";
+import { SUITE, tempFolder } from "./support/paths.ts";
 import { eventually } from "./support/poll.ts";
 
 confineToLoopback();
@@ -156,4 +158,23 @@ test("a Write that would switch the hook off is denied", async (t) => {
 
   await claudeWithoutHook(laptop, write(settings, content));
   assert(laptop.has(settings));
+});
+
+test("an imported server reaches the folders that it reaches directly", async () => {
+  const [given, added] = [tempFolder(), tempFolder()];
+  const files = { command: join(SUITE, "node_modules/.bin/mcp-server-filesystem"), args: [given] };
+  laptop.write("servers.json", JSON.stringify({ mcpServers: { files } }));
+  async function reached(): Promise<boolean[]> {
+    const call = { name: "mcp__files__list_allowed_directories", input: {} };
+    const options = ["--mcp-config", "servers.json", "--add-dir", added];
+    const { sentToModel } = await claude(laptop, call, ...options);
+    const listed = sentToModel.match(/Allowed directories:[^"]*/)?.[0] ?? assert.fail("no result");
+    return [given, added, laptop.project].map((folder) => listed.includes(folder));
+  }
+  const directly = await reached();
+  assert.deepEqual(directly, [false, true, true]);
+
+  await laptop.callgate("import", "servers.json", "--write");
+  await eventually(() => laptop.callgate("server", "probe", "files"), EVENT_TIMEOUT_MS);
+  assert.deepEqual(await reached(), directly);
 });

@@ -2,7 +2,7 @@
 
 import { test } from "node:test";
 import { startCluster } from "./replicas/cluster.ts";
-import { DISRUPTIONS, outage, underLoad } from "./replicas/faults.ts";
+import { DISRUPTIONS, outage, ruleSavedDuringOutage, underLoad } from "./replicas/faults.ts";
 import { realClient, roundTrips } from "./replicas/routing.ts";
 import { SHARING } from "./replicas/sharing.ts";
 import { FULL_CLIENTS } from "./support/clients.ts";
@@ -20,4 +20,5 @@ test("three replicas", async (t) => {
     );
   }
   await t.test("with the database away calls are denied, and then resume", () => outage(cluster));
+  await t.test("a rule that is saved meanwhile goes live", () => ruleSavedDuringOutage(cluster));
 });

@@ -66,7 +66,7 @@
  * @typedef {{
  *   schema_status: Server["schema_status"], baseline_digest: string | null,
  *   live_digest: string | null, reverted: boolean, added: string[], changes: Change[],
- *   findings: Finding[], version: string, quarantine: Quarantine | null,
+ *   findings: Finding[], version: string, quarantine: Quarantine | null, project: string | null,
  * }} Diff
  */
 
@@ -102,7 +102,7 @@
  *   principal: string, owner: string | null, tool: string, arguments: JsonSource | null,
  *   grounds: Ground[], skills: string[], findings: Finding[], created_at: string,
  *   expires_at: string, reviewer: string | null, note: string | null,
- *   grant_covers: string, grant: Grant | null,
+ *   grant_covers: string, grant: Grant | null, project: string | null,
  * }} Hold
  * @typedef {Hold & { already_decided: boolean }} Decided
  * @typedef {{

@@ -41,13 +41,15 @@ impl<'a> ApprovalOutcome<'a> {
             return Self::Denied(denied);
         }
         let answering = || {
-            related.iter().filter(|hold| hold.binding == *call && Ground::all_covered(grounds, &hold.grounds))
+            related
+                .iter()
+                .filter(|hold| hold.binding.stands_for(call) && Ground::all_covered(grounds, &hold.grounds))
         };
         if let Some(spent) = answering().find_map(|hold| hold.redeem(now)) {
             return Self::Redeemed(spent);
         }
         if let Some((id, grant)) = grants.find(|(_, grant)| grant.covers(call, grounds, now)) {
-            let own = related.iter().filter(|hold| hold.binding == *call);
+            let own = related.iter().filter(|hold| hold.binding.stands_for(call));
             let settled = own.filter_map(|hold| hold.pass_under(id, grant, now)).collect();
             return Self::Granted { grant: id, settled };
         }

@@ -209,6 +209,9 @@ fn print_hold(hold: &HoldView) {
             safe(hold.note.as_ref().map_or(String::new(), |note| format!(": {note}")))
         );
     }
+    if let Some(project) = &hold.project {
+        say!("  in {}", safe(project));
+    }
     match &hold.grant {
         Some(grant) => {
             say!("  {} covers, until {}: {}", safe(&grant.id), safe(&grant.expires_at), safe(&grant.covers))

@@ -87,7 +87,7 @@ impl Hook {
             .string("cwd")
             .map_or_else(std::env::current_dir, |folder| Ok(PathBuf::from(&*folder)))?;
         let skills = skills::involved(&config, &tool, arguments.value(), &folder);
-        let project = std::env::var_os("CLAUDE_PROJECT_DIR").map_or(folder, PathBuf::from);
+        let project = std::env::var_os("CLAUDE_PROJECT_DIR").map_or(folder.clone(), PathBuf::from);
         if passes_through_gateway(&config, &tool, &project) || only_loads && skills.folders.is_empty() {
             return Ok(None);
         }
@@ -95,7 +95,7 @@ impl Hook {
         let request =
             Object::new().string("tool", &format!("agent.{tool}")).raw("arguments", arguments.raw());
         let request = request.maybe("session", input.value().get("session_id").map(json::Value::raw));
-        let judging = evaluate(&config, self.start, request, &skills);
+        let judging = evaluate(&config, self.start, request, &skills, &folder);
         tokio::time::timeout(patience, judging).await.context("the gateway did not answer in time")?
     }
 }
@@ -115,6 +115,7 @@ async fn evaluate(
     may_start: bool,
     request: Object,
     skills: &skills::Involved,
+    folder: &Path,
 ) -> Result<Option<String>> {
     let link = Link::open(config, "/api/v1/firewall/evaluate", may_start).await?;
     let mut request = request.raw("wait", "true");
@@ -123,7 +124,10 @@ async fn evaluate(
         (false, Some(name)) => request.string("skill", &name),
         (false, None) => request,
     };
-    let mut reply = link.channel.send(link.outbound(Method::POST, request.finish())).await?;
+    let project = super::api::segment(&folder.to_string_lossy());
+    let outbound =
+        link.outbound(Method::POST, request.finish()).with(crate::gateway::PROJECT_HEADER, &project);
+    let mut reply = link.channel.send(outbound).await?;
     let body = reply.text(MOST_BYTES as usize).await?;
     if !reply.status.is_success() {
         bail!(

@@ -38,12 +38,11 @@ impl Import {
         let path = std::path::absolute(&self.file)?;
         let mut file = ConfigFile::open(global)?;
         if self.undo {
-            undo::restore(&file.config()?, &path)?;
-            say!(
-                "Restored {}. Its servers are still in {}.",
-                safe(path.display()),
-                safe(file.path.display())
-            );
+            let done = match undo::restore(&file.config()?, &path)? {
+                true => "Restored",
+                false => "There was nothing to put back in",
+            };
+            say!("{done} {}. Its servers are still in {}.", safe(path.display()), safe(file.path.display()));
             return Ok(true);
         }
         let (client, config) = (ClientFile::read(&path)?, file.config()?);
@@ -64,17 +63,25 @@ impl Import {
             report.push(match taken {
                 Err(cause) => json!({ "entry": entry.name, "imported": false, "cause": cause }),
                 Ok(converted) => {
-                    let (name, sealed) =
-                        file.add_server(&entry.name, &converted, &crate::workspace::key(&config.data_dir)?, |known| {
-// Two entries of one table are two servers, even if they are alike.
-claimed.contains(&(entry.folder.clone(), known.to_owned())) || entries.iter().any(|other| other.name == known && other.folder == entry.folder)
-})?;
-claimed.insert((entry.folder.clone(), name.clone()));
+                    // Two entries of one table are two servers, even if they are alike.
+                    let is_anothers = |known: &str| {
+                        claimed.contains(&(entry.folder.clone(), known.to_owned()))
+                            || entries.iter().any(|other| other.name == known && other.folder == entry.folder)
+                    };
+                    let key = crate::workspace::key(&config.data_dir)?;
+                    let (name, sealed) = file.add_server(&entry.name, &converted, &key, is_anothers)?;
+                    claimed.insert((entry.folder.clone(), name.clone()));
                     rewrites.push((entry, client.connecting(entry, &name, &config)?));
                     secrets.extend(sealed.iter().map(|(name, value)| (name.clone(), Some(value.clone()))));
                     let own_name = config_file::slug(&entry.name);
-let namesake = (own_name != name && file.config()?.servers.contains_key(&own_name)).then_some(own_name);
-json!({ "entry": entry.name, "imported": true, "server": name, "secrets": sealed.len(), "namesake": namesake })
+                    let has_namesake = own_name != name && file.config()?.servers.contains_key(&own_name);
+                    json!({
+                        "entry": entry.name,
+                        "imported": true,
+                        "server": name,
+                        "secrets": sealed.len(),
+                        "namesake": has_namesake.then_some(own_name),
+                    })
                 }
             });
         }

@@ -180,10 +180,11 @@ impl PolicyCommand {
                     .await?
             }
             Self::Shadow { revision, stop: true } => {
-                return api.print_done(
-                    &api.delete(&at(&revision.name, "/candidate")).await?,
-                    "The candidate is stopped.",
-                );
+                let done = match current["candidate"].is_null() {
+                    true => "Nothing was changed: it has no candidate.",
+                    false => "The candidate is stopped.",
+                };
+                return api.print_done(&api.delete(&at(&revision.name, "/candidate")).await?, done);
             }
             Self::Shadow { revision, .. } => {
                 let is_live = current["enabled"] == true;
@@ -249,36 +250,31 @@ impl PolicyCommand {
             }
         };
         api.print(&answer, |policy: Value| {
-            output::fields(&policy, &FIELDS);
-            if policy["pack"].is_object() {
-                say!("");
-                let fields = [
-                    "publisher",
-                    "name",
-                    "version",
-                    "digest",
-                    "signer",
-                    "source",
-                    "bind",
-                    "overrides",
-                    "disable",
-                ];
-                output::fields(&policy["pack"], &fields);
-            }
-            say!("");
-            output::table(
-                policy["revisions"].as_array().map_or(&[], Vec::as_slice),
-                &["revision", "mode", "created_at", "author", "module"],
-                "",
-            );
-            if let Some(candidate) = policy["candidate"].as_u64() {
-                let name = output::cell(&policy["name"]);
-                say!("\nRevision {candidate} runs in shadow, with no effect. See `callgate policy report {name}`.");
-if policy["candidate_outdated"] == true {
-say!("Another revision has gone live since, so it must be made again before it can be enforced.");
-}
+            print_policy(&policy);
+            if policy["version"] == current["version"] {
+                say!("\nNothing was changed: it was so already.");
             }
         })
+    }
+}
+
+fn print_policy(policy: &Value) {
+    output::fields(policy, &FIELDS);
+    if policy["pack"].is_object() {
+        say!("");
+        let fields =
+            ["publisher", "name", "version", "digest", "signer", "source", "bind", "overrides", "disable"];
+        output::fields(&policy["pack"], &fields);
+    }
+    say!("");
+    let revisions = policy["revisions"].as_array().map_or(&[][..], Vec::as_slice);
+    output::table(revisions, &["revision", "mode", "created_at", "author", "module"], "");
+    if let Some(candidate) = policy["candidate"].as_u64() {
+        let name = output::cell(&policy["name"]);
+        say!("\nRevision {candidate} runs in shadow, with no effect. See `callgate policy report {name}`.");
+    }
+    if policy["candidate_outdated"] == true {
+        say!("Another revision has gone live since, so it must be made again before it can be enforced.");
     }
 }
 

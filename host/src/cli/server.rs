@@ -246,7 +246,8 @@ async fn review(api: &Api, name: &str, mut exclude: Vec<String>, yes: bool) -> O
     if !api.prints_json {
         print_diff(&diff);
     }
-    if diff.schema_status == SchemaStatus::Verified || diff.live_digest.is_none() {
+    let is_verified = diff.schema_status == SchemaStatus::Verified;
+    if is_verified && exclude.is_empty() || diff.live_digest.is_none() {
         probed["attention"].as_str().into_iter().for_each(|attention| say!("{}", safe(attention)));
         return Ok(diff.live_digest.is_some());
     }
@@ -255,7 +256,8 @@ async fn review(api: &Api, name: &str, mut exclude: Vec<String>, yes: bool) -> O
         return Ok(false);
     }
     // Findings on text that the server has since taken back are not findings on what is approved.
-    let approval = json!({ "digest": diff.live_digest, "release": !diff.reverted, "exclude": exclude });
+    let release = !diff.reverted && !is_verified;
+    let approval = json!({ "digest": diff.live_digest, "release": release, "exclude": exclude });
     let answer = api.based_on(Some(&diff.version)).post(&at("approve_schema"), &approval).await?;
     let effect = answer.read()?;
     api.print(&answer, |server: Value| {
@@ -270,6 +272,7 @@ async fn review(api: &Api, name: &str, mut exclude: Vec<String>, yes: bool) -> O
 fn ask_to_approve(diff: &DiffView, exclude: &mut Vec<String>) -> Result<bool> {
     let is_flagged = diff.findings.iter().any(|finding| finding.severity > Severity::Info);
     let question = match (diff.reverted, is_flagged, diff.added.len()) {
+        _ if diff.schema_status == SchemaStatus::Verified => format!("Leave out {}?", exclude.join(", ")),
         (true, ..) => "Reopen the server on its baseline?".to_owned(),
         (_, true, _) => "Approve these definitions despite the findings?".to_owned(),
         (_, _, 0) => "Approve these definitions?".to_owned(),
@@ -306,10 +309,15 @@ pub fn print_diff(diff: &DiffView) {
     if let Some(quarantine) = &diff.quarantine {
         say!("{} An approval lifts that.", paint(RED, format!("{quarantine}.")));
     }
-    if diff.reverted {
-        say!("The server has gone back to its baseline. This is what it had changed:");
-    } else if diff.changes.is_empty() {
-        say!("Nothing differs.");
+    match (diff.reverted, &diff.project) {
+        (true, None) => say!("The server has gone back to its baseline. This is what it had changed:"),
+        (true, Some(project)) => say!(
+            "Its process for {} listed the changes below, and no running process lists them now. If it lists them there again, it closes again.",
+            safe(project)
+        ),
+        (false, _) if diff.changes.is_empty() => say!("Nothing differs."),
+        (false, Some(project)) => say!("Its process for {} lists these changes:", safe(project)),
+        (false, None) => {}
     }
     print_changes(&diff.changes);
     if !diff.findings.is_empty() {

@@ -26,6 +26,8 @@ pub struct HoldView {
     pub principal: String,
     pub owner: Option<String>,
     pub tool: String,
+    /// The folder in which it acts, if an approval holds only there.
+    pub project: Option<String>,
     /// As they would be sent. A list has null for those over 64 KiB.
     #[schemars(with = "serde_json::Value")]
     pub arguments: Option<Shared>,
@@ -81,7 +83,12 @@ impl GrantView {
             principal: grant.principal.clone(),
             tool: grant.tool.clone(),
             grounds: grant.grounds.clone(),
-            covers: describe_coverage(&grant.principal, &grant.tool, &grant.grounds),
+            covers: describe_coverage(
+                &grant.principal,
+                &grant.tool,
+                grant.project.as_deref(),
+                &grant.grounds,
+            ),
             granted_by: grant.granted_by.clone(),
             expires_at: timestamp(grant.expires_at),
         }
@@ -176,6 +183,7 @@ impl Control {
             principal: hold.binding.principal.clone(),
             owner: hold.owner.clone(),
             tool: hold.binding.tool.clone(),
+            project: hold.binding.project.clone(),
             arguments: arguments.and_then(|text| Shared::parse(text).ok()),
             reason: hold.grounds.iter().map(|ground| ground.reason.as_str()).collect::<Vec<_>>().join("; "),
             grounds: hold.grounds.clone(),
@@ -189,7 +197,12 @@ impl Control {
             expires_at: timestamp(hold.expires_at),
             reviewer: hold.review.as_ref().map(|review| review.reviewer.clone()),
             note: hold.review.as_ref().and_then(|review| review.note.clone()),
-            grant_covers: describe_coverage(&hold.binding.principal, &hold.binding.tool, &hold.grounds),
+            grant_covers: describe_coverage(
+                &hold.binding.principal,
+                &hold.binding.tool,
+                hold.binding.project.as_deref(),
+                &hold.grounds,
+            ),
             grant: grant
                 .filter(|(_, grant)| grant.expires_at > now())
                 .map(|(id, grant)| GrantView::of(id, grant)),

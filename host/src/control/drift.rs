@@ -3,12 +3,12 @@
 use super::publish::lens;
 use super::servers::check_version;
 use super::skills::{note_new_tools, release, sync_server_skill};
-use super::{Control, Done, Error, Precondition, QuarantineView, ServerView, require};
+use super::{Control, Done, Error, Precondition, QuarantineView, ServerView, invalid, require};
 use crate::auth::Principal;
 use crate::registry::Server;
 use crate::store::{Quarantine, Role, ServerRecord, Transaction};
 use callgate_core::baseline::diff::{Change, Edit, diff};
-use callgate_core::baseline::{Definitions, Fingerprint, SchemaStatus};
+use callgate_core::baseline::{Definitions, Fingerprint, Lens, SchemaStatus};
 use callgate_core::digest::Digest;
 use callgate_core::mcp::Revision;
 use callgate_core::skill::scan::{Finding, Severity, scan};
@@ -35,6 +35,8 @@ pub struct DiffView {
     pub live_digest: Option<Digest>,
     /// The server has gone back to its baseline. The changes are those that closed it.
     pub reverted: bool,
+    /// The project whose process listed the changes, for a per-project server.
+    pub project: Option<String>,
     pub added: Vec<String>,
     pub removed: Vec<String>,
     pub changed: Vec<String>,
@@ -112,6 +114,7 @@ impl Control {
             baseline_digest: server.catalog.digest,
             live_digest: server.live_digest,
             reverted: pin.has_reverted(),
+            project: server.record.differing_project.as_ref().map(|folder| folder.display().to_string()),
             added: tools(Edit::Added),
             removed: tools(Edit::Removed),
             changed: tools(Edit::Changed),
@@ -236,10 +239,9 @@ fn store_approval(
         .approve(fresh, approval.digest, &seen_through)
         .map_err(|error| Error::Conflict(error.to_string()))?;
     record.quarantine = None;
+    record.differing_project = None;
 
-    let is_served =
-        |tool: &&String| seen_through.admits(tool) && fresh.tools.iter().any(|known| known.name == **tool);
-    let excluded: Vec<String> = approval.exclude.iter().filter(is_served).cloned().collect();
+    let excluded = tools_to_exclude(name, &approval.exclude, fresh, &seen_through, &record)?;
     record.rejected.extend(excluded.iter().cloned());
     let approved =
         lens(&server.config, &record).narrow(Definitions::clone(record.pin.baseline().unwrap_or(fresh)));
@@ -265,4 +267,33 @@ fn store_approval(
         change.audit(actor, "server.approve_schema", name, detail);
     }
     Ok(ApprovalEffect { already_approved, released, excluded })
+}
+
+/// The served tools that a reviewer means. A name that means nothing is refused, or its tool would be served.
+fn tools_to_exclude(
+    server: &str,
+    names: &BTreeSet<String>,
+    offered: &Definitions,
+    lens: &Lens,
+    record: &ServerRecord,
+) -> Done<Vec<String>> {
+    let mut excluded = BTreeSet::new();
+    for name in names {
+        let after_server = name.strip_prefix(server);
+        let own_name = after_server.and_then(|rest| rest.strip_prefix('.').or(rest.strip_prefix("__")));
+        let meanings = [Some(name.as_str()), own_name].into_iter().flatten();
+        let is_served =
+            |tool: &&str| lens.admits(tool) && offered.tools.iter().any(|known| known.name == *tool);
+        match meanings.clone().find(is_served) {
+            Some(tool) => _ = excluded.insert(tool.to_owned()),
+            None if meanings.clone().any(|tool| record.rejected.contains(tool)) => {}
+            None => {
+                let name = callgate_core::text::plain(name.clone(), 200);
+                return Err(invalid(format!(
+                    "nothing was approved: server {server} offers no tool `{name}` to leave out"
+                )));
+            }
+        }
+    }
+    Ok(excluded.into_iter().collect())
 }

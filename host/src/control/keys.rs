@@ -122,9 +122,10 @@ impl Control {
         self.change(|change| {
             let record = change.keys.get(name).cloned().ok_or_else(|| not_found("key", name))?;
             if self.is_last_way_to_administer(change, name) {
-return Err(Error::Conflict(format!("{name} is the only Admin key, so nobody could administer without it; create another first")));
-}
-change.put(name, KeyRecord { revoked: true, ..KeyRecord::clone(&record) });
+                let advice = "so nobody could administer without it; create another first";
+                return Err(Error::Conflict(format!("{name} is the only Admin key, {advice}")));
+            }
+            change.put(name, KeyRecord { revoked: true, ..KeyRecord::clone(&record) });
             // A later key of this name inherits nothing.
             change.void_approvals(|principal, _| principal == name);
             if record.owner.is_none() {

@@ -184,7 +184,12 @@ impl Control {
                 SchemaStatus::Changed => change.stamp(GATEWAY, "closed it, because its definitions changed"),
                 _ => change.stamp(GATEWAY, "read its first definitions"),
             };
-            change.put(name, ServerRecord { pin, stamp, ..ServerRecord::clone(&earlier) });
+            let differing_project = match after {
+                SchemaStatus::Verified => None,
+                _ if pin.has_reverted() => earlier.differing_project.clone(),
+                _ => found.project.as_deref().map(Into::into),
+            };
+            change.put(name, ServerRecord { pin, stamp, differing_project, ..ServerRecord::clone(&earlier) });
             match (before, after) {
                 (SchemaStatus::Unknown, SchemaStatus::Verified) => {
                     change.audit(

@@ -162,13 +162,11 @@ impl Control {
                 return Err(Error::Conflict(format!("a workspace holds at most {MOST_POLICIES} policies")));
             }
             edit(change, &mut record)?;
-record.stamp = change.stamp(&actor.name, &describe(action, &record));
-            let live = record.revision(record.live).map(|PolicyRevision { number, spec, .. }| {
-                let pack = spec.pack.as_ref().map(|pack| {
-                    json!({ "name": pack.id(), "version": pack.version, "digest": pack.digest, "signer": pack.signer })
-                });
-                json!({ "revision": number, "module": spec.module, "mode": spec.mode, "grants": spec.grants, "pack": pack })
-            });
+            if turn.seen.as_deref() == Some(&record) {
+                return Ok(());
+            }
+            record.stamp = change.stamp(&actor.name, &describe(action, &record));
+            let live = record.revision(record.live).map(audit_detail);
             change.audit(&actor.name, action, name, json!({ "live": live, "candidate": record.candidate }));
             change.put(name, record);
             Ok(())
@@ -189,6 +187,13 @@ record.stamp = change.stamp(&actor.name, &describe(action, &record));
         let objection = Trust { config: &self.config(), state: &self.store.state() }.objection(spec);
         objection.map_or(Ok(()), |cause| Err(Error::Forbidden(format!("the policy is refused: {cause}"))))
     }
+}
+
+fn audit_detail(PolicyRevision { number, spec, .. }: &PolicyRevision) -> serde_json::Value {
+    let pack = spec.pack.as_ref().map(|pack| {
+        json!({ "name": pack.id(), "version": pack.version, "digest": pack.digest, "signer": pack.signer })
+    });
+    json!({ "revision": number, "module": spec.module, "mode": spec.mode, "grants": spec.grants, "pack": pack })
 }
 
 fn describe(action: &str, record: &PolicyRecord) -> String {

@@ -1,80 +1,26 @@
 //! Registering, editing, disabling and removing servers.
 
+mod view;
+
 use super::skills::sync_server_skill;
 use super::{Control, Done, Error, Page, Paging, Precondition, invalid, not_found, require, secrets};
 use crate::auth::Principal;
 use crate::config::{Credentials, OauthConfig, OnDrift, ServerConfig, TransportKind};
 use crate::egress::Guard;
-use crate::registry::{Closure, Listing, LoginState, Server};
-use crate::store::{AuthMode, Registration, Role, ServerRecord, SkillRecord};
+use crate::registry::Server;
+use crate::store::{AuthMode, Registration, Role, ServerRecord, SkillRecord, Transaction};
 use crate::telemetry::{now, timestamp};
-use callgate_core::baseline::{Ignore, SchemaStatus, ToolFilter};
-use callgate_core::digest::Digest;
-use callgate_core::mcp::{Revision, names};
-use callgate_core::skill::{Manifest, Mode, SkillId};
+use callgate_core::baseline::{Ignore, ToolFilter};
+use callgate_core::mcp::names;
+use callgate_core::skill::{Manifest, SkillId};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 use std::sync::Arc;
+use view::{Health, declared_auth, shown_endpoint};
+pub use view::{QuarantineView, ServerView};
 
 const MOST_REGISTERED: usize = 2000;
-
-#[derive(Serialize, JsonSchema)]
-pub struct ServerView {
-    pub id: String,
-    pub name: String,
-    /// What `If-Match` takes.
-    pub version: String,
-    /// The URL without its login and query, or the command.
-    pub endpoint: String,
-    pub auth_mode: AuthMode,
-    pub credentials: Credentials,
-    pub baseline_user: Option<String>,
-    /// Of the shared login, or of the one that takes the baseline.
-    pub login: Option<LoginState>,
-    pub enabled: bool,
-    /// The config file declares it.
-    pub declared: bool,
-    pub status: Health,
-    pub schema_status: SchemaStatus,
-    pub baseline_digest: Option<Digest>,
-    pub live_digest: Option<Digest>,
-    pub protocol: Option<Revision>,
-    pub tool_count: usize,
-    pub mode: Mode,
-    pub served: bool,
-    /// Why it is not served in full, and the command that mends it.
-    pub attention: Option<String>,
-    pub last_error: Option<String>,
-    pub last_probe_at: Option<String>,
-    pub changed_at: Option<String>,
-    pub quarantine: Option<QuarantineView>,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct QuarantineView {
-    pub by: String,
-    pub reason: Option<String>,
-    pub at: String,
-}
-
-impl QuarantineView {
-    pub(super) fn of(record: &ServerRecord) -> Option<Self> {
-        let quarantine = record.quarantine.as_ref()?;
-        Some(Self {
-            by: quarantine.by.clone(),
-            reason: quarantine.reason.clone(),
-            at: timestamp(quarantine.at),
-        })
-    }
-}
-
-impl std::fmt::Display for QuarantineView {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let reason = self.reason.as_deref().unwrap_or("no reason was given");
-        write!(formatter, "{} quarantined it at {}: {reason}", self.by, self.at)
-    }
-}
 
 /// A refusal also says why the server is quarantined, whatever was done to it since.
 pub(super) fn check_version(based_on: &Precondition, name: &str, record: &ServerRecord) -> Done<()> {
@@ -87,15 +33,6 @@ pub(super) fn check_version(based_on: &Precondition, name: &str, record: &Server
             None => error,
         }
     })
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Health {
-    Ok,
-    /// The latest probe failed, but a recent one succeeded.
-    Degraded,
-    Down,
 }
 
 /// What is left out stays as it is. A record's read-only fields may be sent back, and are ignored.
@@ -125,66 +62,6 @@ pub struct ServerEdit {
 pub struct ProbeRequest {
     /// Whether a disabled server is probed with its credentials.
     pub credentials: bool,
-}
-
-impl ServerView {
-    pub(super) fn of(server: &Server) -> Self {
-        let (now, pin, outage) = (now(), &server.record.pin, server.vitals.outage());
-        let closure = server.closure(now);
-        let registration = server.record.registration.as_ref().filter(|_| !server.declared);
-        Self {
-            id: server.name.to_string(),
-            name: server.name.to_string(),
-            version: server.record.stamp.version(),
-            endpoint: shown_endpoint(&server.config),
-            auth_mode: registration
-                .map_or(declared_auth(&server.config), |registration| registration.auth_mode),
-            credentials: server.config.credentials,
-            baseline_user: server.config.baseline_user.clone(),
-            login: server.login,
-            enabled: server.is_enabled(),
-            declared: server.declared,
-            status: match (server.vitals.is_answering(now, server.probe_interval), &outage) {
-                (true, None) => Health::Ok,
-                (true, Some(_)) => Health::Degraded,
-                (false, _) => Health::Down,
-            },
-            schema_status: pin.status(),
-            baseline_digest: server.catalog.digest,
-            live_digest: server.live_digest,
-            protocol: pin.live().map(|live| live.revision),
-            tool_count: server.catalog.items(Listing::Tools).len(),
-            mode: server.skill.mode,
-            served: closure.is_none(),
-            attention: server
-                .attention(now)
-                .or_else(|| (closure == Some(Closure::Disabled)).then(|| server.explain(Closure::Disabled))),
-            last_error: outage,
-            last_probe_at: server.vitals.last_attempt().map(timestamp),
-            changed_at: pin.changed_at().map(timestamp),
-            quarantine: QuarantineView::of(&server.record),
-        }
-    }
-}
-
-fn declared_auth(config: &ServerConfig) -> AuthMode {
-    match (&config.oauth, config.headers.is_empty()) {
-        (Some(_), _) => AuthMode::Oauth,
-        (None, true) => AuthMode::None,
-        (None, false) => AuthMode::Headers,
-    }
-}
-
-fn shown_endpoint(config: &ServerConfig) -> String {
-    let Some(url) = &config.url else { return config.command.clone().unwrap_or_default() };
-    let url = url.split(['?', '#']).next().unwrap_or_default();
-    let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
-    let login = rest.split('/').next().and_then(|authority| authority.rfind('@')).map_or(0, |at| at + 1);
-    crate::seal::mask_secrets(&format!(
-        "{scheme}{}{}",
-        if scheme.is_empty() { "" } else { "://" },
-        &rest[login..]
-    ))
 }
 
 impl Control {
@@ -326,61 +203,89 @@ impl Control {
         self.change(|change| {
             let mut record = ServerRecord::clone(&change.servers.get(name).cloned().unwrap_or_default());
             let exists = record.registration.is_some() || config.servers.contains_key(name);
-match exists {
-true => check_version(based_on, name, &record)?,
-false => based_on.check(format_args!("server {name}"), None)?,
-}
-if !is_new && !exists {
-return Err(not_found("server", name));
-}
-if is_new && exists {
+            match exists {
+                true => check_version(based_on, name, &record)?,
+                false => based_on.check(format_args!("server {name}"), None)?,
+            }
+            if !is_new && !exists {
+                return Err(not_found("server", name));
+            }
+            if is_new && exists {
                 return Err(Error::Conflict(format!("there is a server {name} already")));
             }
             if is_new && change.servers.len() >= MOST_REGISTERED && !change.servers.contains_key(name) {
-                return Err(Error::Conflict(format!("a workspace holds at most {MOST_REGISTERED} server names")));
+                return Err(Error::Conflict(format!(
+                    "a workspace holds at most {MOST_REGISTERED} server names"
+                )));
             }
-            if let Some(declared) = config.servers.get(name) {
-                let is_decision_only = edit.endpoint.as_ref().is_none_or(|endpoint| *endpoint == shown_endpoint(declared))
-                    && edit.auth_mode.is_none_or(|mode| mode == declared_auth(declared))
-                    && edit.credentials.is_none_or(|credentials| credentials == declared.credentials)
-                    && (edit.baseline_user.is_none() || edit.baseline_user == declared.baseline_user)
-                    && (edit.auth_json.is_none() && edit.transport.is_none() && edit.tools.is_none())
-                    && (edit.ignore.is_none() && edit.on_drift.is_none() && edit.manifest.is_none())
-                    && (declared.enabled || edit.enabled != Some(true));
-                is_decision_only.then_some(()).ok_or_else(|| self.declared_in_file("server", name))?;
-            } else {
-                let earlier = record.registration.take();
-                let next = edited(name, earlier.clone(), edit, &guard, &change.key)?;
-                let way = |own: &Registration| (own.config.url.clone(), own.query.clone(), own.auth.clone(), own.config.credentials);
-                if earlier.as_ref().map(way) != Some(way(&next)) {
-                    change.forget_logins(|server, _| server == name);
+            match config.servers.get(name) {
+                Some(declared) if edit.keeps_to(declared) => {}
+                Some(_) => return Err(self.declared_in_file("server", name)),
+                None => {
+                    let earlier = record.registration.take();
+                    record.registration = Some(register(change, actor, name, earlier, edit, &guard)?);
                 }
-                // Probes use that person's login, and show what it lists.
-                let user = &next.config.baseline_user;
-                let is_new = earlier.is_some_and(|earlier| earlier.config.baseline_user != *user);
-                if is_new && user.as_ref().is_some_and(|user| user != actor.person()) {
-                    require(actor, Role::Admin)?;
-                }
-                record.registration = Some(next);
             }
             record.disabled = edit.enabled.map_or(record.disabled, |enabled| !enabled);
-            let own = config.servers.get(name).or(record.registration.as_ref().map(|registration| &registration.config)).cloned();
-            let detail = json!({ "endpoint": own.as_ref().map(shown_endpoint), "enabled": !record.disabled, "credentials_set": edit.auth_json.is_some() });
+            let registered = record.registration.as_ref().map(|registration| &registration.config);
+            let own = config.servers.get(name).or(registered).cloned();
+            let detail = json!({
+                "endpoint": own.as_ref().map(shown_endpoint),
+                "enabled": !record.disabled,
+                "credentials_set": edit.auth_json.is_some(),
+            });
             let (action, done) = match (is_new, edit.enabled) {
-    (true, _) => ("server.add", "added it"),
-    (false, Some(false)) => ("server.disable", "disabled it"),
-    (false, Some(true)) => ("server.enable", "enabled it"),
-    (false, None) => ("server.edit", "edited it"),
-};
-record.stamp = change.stamp(&actor.name, done);
-change.put(name, record);
-own.iter().for_each(|own| sync_server_skill(change, name, own));
-change.audit(&actor.name, action, name, detail);
+                (true, _) => ("server.add", "added it"),
+                (false, Some(false)) => ("server.disable", "disabled it"),
+                (false, Some(true)) => ("server.enable", "enabled it"),
+                (false, None) => ("server.edit", "edited it"),
+            };
+            record.stamp = change.stamp(&actor.name, done);
+            change.put(name, record);
+            own.iter().for_each(|own| sync_server_skill(change, name, own));
+            change.audit(&actor.name, action, name, detail);
             Ok(())
         })
         .await?;
         self.settled_server(name).await
     }
+}
+
+impl ServerEdit {
+    /// Whether it changes nothing that the config file declares.
+    fn keeps_to(&self, declared: &ServerConfig) -> bool {
+        self.endpoint.as_ref().is_none_or(|endpoint| *endpoint == shown_endpoint(declared))
+            && self.auth_mode.is_none_or(|mode| mode == declared_auth(declared))
+            && self.credentials.is_none_or(|credentials| credentials == declared.credentials)
+            && (self.baseline_user.is_none() || self.baseline_user == declared.baseline_user)
+            && (self.auth_json.is_none() && self.transport.is_none() && self.tools.is_none())
+            && (self.ignore.is_none() && self.on_drift.is_none() && self.manifest.is_none())
+            && (declared.enabled || self.enabled != Some(true))
+    }
+}
+
+fn register(
+    change: &mut Transaction,
+    actor: &Principal,
+    name: &str,
+    earlier: Option<Registration>,
+    edit: &ServerEdit,
+    guard: &Guard,
+) -> Done<Registration> {
+    let next = edited(name, earlier.clone(), edit, guard, &change.key)?;
+    let way = |own: &Registration| {
+        (own.config.url.clone(), own.query.clone(), own.auth.clone(), own.config.credentials)
+    };
+    if earlier.as_ref().map(way) != Some(way(&next)) {
+        change.forget_logins(|server, _| server == name);
+    }
+    // Probes use that person's login, and show what it lists.
+    let user = &next.config.baseline_user;
+    let is_new_user = earlier.is_some_and(|earlier| earlier.config.baseline_user != *user);
+    if is_new_user && user.as_ref().is_some_and(|user| user != actor.person()) {
+        require(actor, Role::Admin)?;
+    }
+    Ok(next)
 }
 
 fn edited(

@@ -177,12 +177,7 @@ impl Control {
                 _ => {}
             }
             if let Some(mode) = edit.mode {
-                let looser =
-                    || Error::Conflict("an edit only tightens a mode; approve the skill to lift it".into());
-                let action = if mode == Mode::Block { "blocked it" } else { "quarantined it" };
-                update(change, &id, &actor.name, action, |skill| {
-                    (mode >= skill.mode() || has_content).then(|| skill.tighten(mode)).ok_or_else(looser)
-                })?;
+                tighten(change, &id, &actor.name, mode, has_content)?;
             }
             let skill = &find(change, &id)?.skill;
             let detail = json!({ "digest": skill.digest, "mode": skill.mode() });
@@ -356,6 +351,26 @@ fn find(state: &State, id: &SkillId) -> Done<Arc<SkillRecord>> {
 
 fn check_version(based_on: &Precondition, state: &State, id: &SkillId) -> Done<()> {
     based_on.check(format_args!("skill {}", id.name()), state.live_skill(id).map(|record| &record.stamp))
+}
+
+/// A quarantine is a new decision even if the skill is in one already, so it ends grants and outdates reviews.
+fn tighten(change: &mut Transaction, id: &SkillId, by: &str, mode: Mode, is_rescanned: bool) -> Done<()> {
+    let record = find(change, id)?;
+    if mode < record.skill.mode() && !is_rescanned {
+        return Err(Error::Conflict("an edit only tightens a mode; approve the skill to lift it".into()));
+    }
+    let action = match mode {
+        Mode::Allow => return Ok(()),
+        Mode::Quarantine => "quarantined it",
+        Mode::Block => "blocked it",
+    };
+    let stamp = change.stamp(by, action);
+    change.void_approvals_of_skill(id);
+    change.put(
+        &id.key(),
+        SkillRecord { skill: record.skill.tighten(mode), stamp, ..SkillRecord::clone(&record) },
+    );
+    Ok(())
 }
 
 fn update(

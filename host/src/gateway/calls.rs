@@ -9,6 +9,7 @@ use super::client::{Client, Reply, denial, unavailable};
 use super::methods::unable;
 use super::rounds::Round;
 use super::stream::SentCall;
+use crate::config::Isolation;
 use crate::pipeline::{Admitted, Call, Credit, Inspected, Operation, Permit, Receipt, Refusal, Target};
 use crate::store::Outcome;
 use crate::traces::{Span, Summary, TRACEPARENT, TraceParent};
@@ -105,12 +106,15 @@ impl Gateway {
             )?,
             Operation::ReadResource => built(Object::new().string("uri", own_name))?,
         };
+        let server = found.as_ref().and_then(|(server, _)| registry.servers.get(server));
+        let is_per_project = server.is_some_and(|server| server.config.isolation == Isolation::Project);
         let target = found.map_or_else(
             || Target::Missing(name.to_string()),
             |(server, name)| Target::Server { server, operation, name },
         );
         let call = Call {
             session: client.session_name.clone(),
+            project: client.project.clone().filter(|_| is_per_project),
             inputs,
             ..Call::new(Arc::clone(&client.principal), target, arguments)
         };

@@ -42,6 +42,22 @@ impl Gateway {
         }
     }
 
+    /// Whether this client should fall back to a session, as it would with the server itself. Only there can
+    /// it be asked for its roots before the server starts.
+    pub(super) async fn needs_session_for_roots(&self, client: &Client) -> bool {
+        let server =
+            client.scope.as_ref().and_then(|name| self.control.registry.get().servers.get(name).cloned());
+        let Some(server) = server
+            .filter(|server| server.config.roots == Some(Roots::Client) && client.can(ClientFeature::Roots))
+        else {
+            return false;
+        };
+        self.control.freshen(std::slice::from_ref(&server), true).await;
+        let registry = self.control.registry.get();
+        let live = registry.servers.get(&server.name).and_then(|server| server.record.pin.live());
+        live.is_none_or(|live| !live.revision.is_modern())
+    }
+
     /// Whether a server counts as verified although this connection lists something else.
     fn differs_unnoticed(&self, server: &str, connection: &Connection) -> bool {
         let registry = self.control.registry.get();

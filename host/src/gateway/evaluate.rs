@@ -1,6 +1,6 @@
 //! The evaluate route, for callers that dispatch a call themselves, and the state of their holds.
 
-use super::Gateway;
+use super::{Gateway, PROJECT_HEADER};
 use crate::auth::Principal;
 use crate::control::{Error, check_skill_name};
 use crate::listener::{self, Response, problem};
@@ -12,6 +12,7 @@ use callgate_core::verdict::Verdict;
 use hyper::StatusCode;
 use hyper::body::Incoming;
 use serde_json::json;
+use std::path::Path;
 use std::sync::Arc;
 
 const FIELDS: [&str; 6] = ["tool", "arguments", "skill", "skill_folders", "session", "wait"];
@@ -25,6 +26,11 @@ impl Gateway {
         principal: Arc<Principal>,
         is_local: bool,
     ) -> Response {
+        // It only narrows the caller's own approvals, so any caller may name it.
+        let project = request.headers().get(PROJECT_HEADER).map(|encoded| {
+            let folder = percent_encoding::percent_decode(encoded.as_bytes()).decode_utf8_lossy();
+            Arc::from(Path::new(&*folder))
+        });
         let body = match listener::read_body(request.into_body(), self.control.config().limits.request).await
         {
             Ok(bytes) => String::from_utf8(bytes)
@@ -39,6 +45,7 @@ impl Gateway {
                     return problem(StatusCode::BAD_REQUEST, format!("the request is not valid: {cause}"));
                 }
             };
+        call.project = project;
         let answer = |verdict: Verdict, reason: &str| {
             Object::new().string("verdict", verdict.name()).string("reason", reason)
         };
@@ -129,10 +136,7 @@ impl Gateway {
             .collect();
         for folder in folders {
             call.skills.push(
-                self.control
-                    .sync_folder(std::path::Path::new(&*folder), Some(&call.principal.name))
-                    .await?
-                    .into(),
+                self.control.sync_folder(Path::new(&*folder), Some(&call.principal.name)).await?.into(),
             );
         }
         Ok(())

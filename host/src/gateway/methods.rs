@@ -63,6 +63,9 @@ impl Gateway {
                 self.list_resources(client, request, Plain::ListTemplates).await
             }
             ("completion/complete", _) => self.complete(client, request).await,
+            ("server/discover", None) if self.needs_session_for_roots(client).await => {
+                Err(RpcError::method_not_found())
+            }
             ("server/discover", None) => Ok(self.greeting(client, request).await),
             ("subscriptions/listen", None) => self.listen(client, request).await,
             ("ping", Some(_)) => done(),

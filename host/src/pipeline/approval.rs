@@ -107,6 +107,8 @@ fn binding(call: &Call, judgement: &Judgement) -> Binding {
         definition: judgement.definition_digest(),
         arguments: call.digest(&call.arguments),
         outgoing: call.digest(&judgement.outgoing),
+        project: call.project.as_ref().map(|project| project.display().to_string()),
+        without_inputs: call.digest_without_inputs(),
     }
 }
 

@@ -9,6 +9,7 @@ use callgate_core::digest::Digest;
 use callgate_core::json::{Shared, canonical};
 use callgate_core::verdict::{Ground, Verdict};
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,6 +33,8 @@ pub enum Target {
 pub struct Call {
     pub principal: Arc<Principal>,
     pub session: Option<Arc<str>>,
+    /// The folder in which it acts, for a per-project server or an agent's own tool.
+    pub project: Option<Arc<Path>>,
     pub target: Target,
     /// A tool's arguments, `{"name", "arguments"}` for a prompt, or `{"uri"}` for a resource.
     pub arguments: Shared,
@@ -106,6 +109,7 @@ impl Call {
         Self {
             principal,
             session: None,
+            project: None,
             target,
             arguments,
             inputs: None,
@@ -118,6 +122,11 @@ impl Call {
     fn inputs_digest(&self) -> Option<Digest> {
         let answers = self.inputs.as_ref().filter(|inputs| inputs.value().members().next().is_some());
         answers.map(|inputs| canonical::digest(inputs.value()))
+    }
+
+    /// What [`digest`](Self::digest) would give for the arguments if the call had no inputs. None if it has none.
+    pub(super) fn digest_without_inputs(&self) -> Option<Digest> {
+        self.inputs.as_ref().map(|_| Digest::of_parts([canonical::digest(self.arguments.value())]))
     }
 
     /// The canonical digest of a form of the arguments, with the call's inputs.

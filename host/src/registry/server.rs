@@ -128,6 +128,9 @@ impl Server {
             Some(_) if !self.config.enabled => None,
             Some(closure) => Some(self.explain(closure)),
             None if self.record.pin.status() == SchemaStatus::Changed => Some(self.explain(Closure::Changed)),
+            None if self.flagged.is_empty() && self.skill.mode == Mode::Quarantine => Some(format!(
+                "server {name} has each call held by its skill record; an operator can run `callgate skill review {name}`"
+            )),
             None if self.flagged.is_empty() => self.lacking_login(),
             None => Some(format!(
                 "server {name} has text that the scanner flagged; an operator can run `callgate skill review {name}`"

@@ -7,7 +7,7 @@ use callgate_core::Millis;
 use callgate_core::approval::{ApprovalOutcome, Binding, Hold, HoldState, TimedGrant};
 use callgate_core::digest::Digest;
 use callgate_core::skill::SkillId;
-use callgate_core::verdict::Ground;
+use callgate_core::verdict::{Ground, Source};
 use std::sync::Arc;
 
 const MOST_PENDING: usize = 100;
@@ -104,6 +104,15 @@ impl Transaction {
 
     pub fn void_approvals_of_server(&mut self, name: &str) {
         self.void_approvals(|_, tool| tool.split_once('.').is_some_and(|(server, _)| server == name));
+    }
+
+    /// Ends what was decided about a skill's earlier quarantine.
+    pub fn void_approvals_of_skill(&mut self, id: &SkillId) {
+        let key = id.key();
+        let sources = [Source::Skill(self.shown_skill_id(id).into()), Source::Skill(key.into())];
+        let rests_on_it = |grounds: &[Ground]| grounds.iter().any(|ground| sources.contains(&ground.source));
+        self.void_holds(|hold| hold.review.is_some() && rests_on_it(&hold.grounds));
+        self.delete_where(|grant: &TimedGrant| rests_on_it(&grant.grounds));
     }
 
     /// Ends every hold and grant of the principals and tools that `picks` names, whatever was decided.

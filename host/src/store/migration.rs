@@ -1,12 +1,19 @@
 //! Brings a store of an earlier format up to this one, in one transaction.
 
 use super::skills::text_blob;
-use super::{FORMAT, SkillRecord, State, Store, StoreError, Stored, Transaction, Workspace};
+use super::{
+    AuditEntry, FORMAT, Quarantine, ServerRecord, SkillRecord, State, Store, StoreError, Stored, Transaction,
+    Workspace,
+};
 use callgate_core::approval::{Hold, HoldState};
+use callgate_core::baseline::SchemaStatus;
 use callgate_core::skill::SkillId;
 use callgate_core::verdict::Ground;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+const AUDIT_PAGE: usize = 1000;
 
 impl Store {
     pub(super) async fn migrate(self: &Arc<Self>) -> Stored<()> {
@@ -18,16 +25,41 @@ impl Store {
                 return Ok(());
             };
             let texts = self.skill_texts_by_name(&state).await?;
+            let quarantines = self.quarantines_on_record(&state).await?;
             let migrated = self.transact(|change| {
                 // Another replica wrote meanwhile, so the texts must be read again.
                 if change.sequence == state.sequence {
                     type_skill_ids(change, &state, &texts);
                     tie_holds_to_grants(change);
+                    note_quarantines(change, &quarantines);
                     change.put(Workspace::ID, Workspace { format: FORMAT, ..Workspace::clone(workspace) });
                 }
                 Ok::<(), StoreError>(())
             });
             migrated.await?;
+        }
+    }
+
+    /// Format 1 kept who quarantined a server, and why, only in the audit trail.
+    async fn quarantines_on_record(&self, state: &State) -> Stored<BTreeMap<String, Quarantine>> {
+        let is_quarantined = |name: &str| {
+            state.servers.get(name).is_some_and(|record| record.pin.status() == SchemaStatus::Quarantined)
+        };
+        let mut found = BTreeMap::new();
+        if !state.servers.keys().any(|name| is_quarantined(name)) {
+            return Ok(found);
+        }
+        let mut next = 1;
+        loop {
+            let rows = self.backend.audit(next, true, AUDIT_PAGE).await?;
+            let Some((last, _)) = rows.last() else { return Ok(found) };
+            next = last + 1;
+            let entries = rows.iter().filter_map(|(_, json)| serde_json::from_slice::<AuditEntry>(json).ok());
+            for entry in
+                entries.filter(|entry| entry.action == "server.quarantine" && is_quarantined(&entry.subject))
+            {
+                found.insert(entry.subject.clone(), quarantine_in(entry));
+            }
         }
     }
 
@@ -84,5 +116,23 @@ fn tie_holds_to_grants(change: &mut Transaction) {
             tied.grant = Some(id.clone());
             change.put(&hold.id, tied);
         }
+    }
+}
+
+fn quarantine_in(entry: AuditEntry) -> Quarantine {
+    let since_epoch =
+        humantime::parse_rfc3339(&entry.time).ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    Quarantine {
+        by: entry.actor,
+        reason: entry.detail["reason"].as_str().map(str::to_owned),
+        at: since_epoch.unwrap_or_default().as_millis() as u64,
+    }
+}
+
+fn note_quarantines(change: &mut Transaction, quarantines: &BTreeMap<String, Quarantine>) {
+    for (name, quarantine) in quarantines {
+        let record = change.servers.get(name).cloned().unwrap_or_default();
+        change
+            .put(name, ServerRecord { quarantine: Some(quarantine.clone()), ..ServerRecord::clone(&record) });
     }
 }

@@ -136,6 +136,9 @@ pub struct ServerRecord {
     pub rejected: BTreeSet<String>,
     #[serde(default)]
     pub quarantine: Option<Quarantine>,
+    /// The project whose process listed the definitions that wait for review.
+    #[serde(default)]
+    pub differing_project: Option<PathBuf>,
     #[serde(default)]
     pub stamp: Stamp,
 }

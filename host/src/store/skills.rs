@@ -40,6 +40,9 @@ impl Transaction {
         if !self.skill(id).is_some_and(is_same) {
             record.stamp = self.stamp(by, action);
         }
+        if self.skill(id).is_some_and(|earlier| earlier.skill.mode() < record.skill.mode()) {
+            self.void_approvals_of_skill(id);
+        }
         self.put(&id.key(), record);
     }
 

@@ -114,7 +114,8 @@ impl Connection {
 
     pub(super) fn note_listing(&self, definitions: &Arc<Definitions>) -> Arc<Listed> {
         let unchanged = self.listing().filter(|earlier| earlier.has_same_text(definitions));
-        let listed = unchanged.unwrap_or_else(|| Arc::new(Listed::new(Arc::clone(definitions))));
+        let listed = unchanged
+            .unwrap_or_else(|| Arc::new(Listed::by_connection(&self.inbox.key, Arc::clone(definitions))));
         self.listing.store(Some(Arc::clone(&listed)));
         listed
     }

@@ -22,6 +22,8 @@ const LARGE_BACKLOG: (usize, usize) = (4, 64 << 10);
 const LINGERING: Duration = Duration::from_secs(60);
 /// Servers ask for roots as they start, and what they get then must not be one caller's.
 const STARTING: Duration = Duration::from_secs(1);
+/// A server takes up its roots in the background, and never says when it has.
+const ROOTS_SETTLING: Duration = Duration::from_millis(300);
 /// The members of a result or of parameters are indexed; what they hold is passed on whole.
 const INDEXED_LEVELS: usize = 2;
 const MASKED_TOKENS: usize = 4;
@@ -45,6 +47,7 @@ pub struct Inbox {
     cause: OnceLock<Outage>,
     opened: Instant,
     roots: Arc<Mutex<Option<String>>>,
+    roots_given_at: OnceLock<Instant>,
     waiters: Mutex<Waiters>,
     /// How often the server has said that its lists changed, and how many of those a probe has followed.
     announced: AtomicU64,
@@ -76,6 +79,7 @@ impl Inbox {
             cause: OnceLock::new(),
             opened: Instant::now(),
             roots: Arc::clone(roots),
+            roots_given_at: OnceLock::new(),
             waiters: Mutex::default(),
             announced: AtomicU64::new(0),
             probed: AtomicU64::new(0),
@@ -199,10 +203,21 @@ impl Inbox {
     pub fn own_answer(&self, request: &callgate_core::mcp::Request) -> Option<String> {
         let result = match request.method.as_str() {
             "ping" => "{}".to_owned(),
-            "roots/list" => self.roots.lock().clone()?,
+            "roots/list" => {
+                let roots = self.roots.lock().clone()?;
+                self.roots_given_at.get_or_init(Instant::now);
+                roots
+            }
             _ => return None,
         };
         Some(format!(r#"{{"jsonrpc":"2.0","id":{},"result":{result}}}"#, request.id.raw()))
+    }
+
+    /// Until then a call could reach the folders in the server's arguments, which its roots replace.
+    pub async fn let_roots_settle(&self) {
+        if let Some(given) = self.roots_given_at.get() {
+            tokio::time::sleep(ROOTS_SETTLING.saturating_sub(given.elapsed())).await;
+        }
     }
 
     /// Deals with a notification that is about the server as a whole, or gives it back.

@@ -1,9 +1,11 @@
 //! What one connection listed when it was last probed. Drift belongs to connections, since two
 //! processes of one server can run different code.
 
+use super::IsolationKey;
 use callgate_core::baseline::{Definition, Definitions, Fingerprint, Lens};
 use callgate_core::digest::Digest;
 use parking_lot::Mutex;
+use std::path::Path;
 use std::sync::Arc;
 use tokio::time::Instant;
 
@@ -11,12 +13,22 @@ pub struct Listed {
     pub definitions: Arc<Definitions>,
     /// When the connection first listed these.
     pub since: Instant,
+    /// The folder that its process runs for.
+    pub project: Option<Arc<Path>>,
     digest: Mutex<Option<(Lens, Digest)>>,
 }
 
 impl Listed {
     pub fn new(definitions: Arc<Definitions>) -> Self {
-        Self { definitions, since: Instant::now(), digest: Mutex::default() }
+        Self { definitions, since: Instant::now(), project: None, digest: Mutex::default() }
+    }
+
+    pub(super) fn by_connection(key: &IsolationKey, definitions: Arc<Definitions>) -> Self {
+        let project = match key {
+            IsolationKey::Project { folder, .. } => Some(Arc::clone(folder)),
+            _ => None,
+        };
+        Self { project, ..Self::new(definitions) }
     }
 
     pub fn digest(&self, lens: &Lens) -> Digest {

@@ -203,6 +203,7 @@ impl Slot {
         let definitions = tokio::time::timeout(limit, listing::definitions(&connection))
             .await
             .map_err(|_| stalled("finish listing"))??;
+        connection.inbox.let_roots_settle().await;
         Ok((connection, announcements, Arc::new(definitions)))
     }
 

@@ -71,6 +71,10 @@ pub fn check(tool: &Tool, findings: &mut Findings) {
             Use::Glob | Use::Data => {}
         }
     }
+    if findings.count() > 0 {
+        let texts: Vec<&str> = tool.call.arguments().walk().values().map(|piece| piece.text).collect();
+        findings.bind_open_ones(0, &texts.join("\0"));
+    }
     for program in &programs {
         commands::check(program, folder, &tool.protected, findings);
         if databases::takes_queries(tool) && !tool.has_word("bash shell terminal process command") {

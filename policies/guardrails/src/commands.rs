@@ -1,13 +1,17 @@
 //! Puts each command of a script through every check, and follows data from one command to the next.
 
 use crate::finding::{Findings, Kind};
+use crate::surroundings::Surroundings;
 use crate::tampering::Protected;
 use crate::{
     agent_settings, credentials, databases, destructive, downloads, exfiltration, exposure, files, footholds,
     git, source_code,
 };
-use callgate_shell::{Command, Gap, Language};
+use callgate_shell::{Command, Gap, Language, UNKNOWN};
 use std::collections::BTreeMap;
+
+/// Follows an origin that is not the whole of it.
+pub const AND_MORE: &str = " and ⁇";
 
 /// What a command's output, or a file, has in it.
 #[derive(Clone, Default)]
@@ -29,7 +33,11 @@ pub struct Flow<'a> {
 
 impl Content {
     pub fn add(&mut self, other: &Self) {
-        self.download = self.download.take().or_else(|| other.download.clone());
+        match (&mut self.download, &other.download) {
+            (None, origin) => self.download.clone_from(origin),
+            (Some(own), Some(origin)) if own != origin && !own.contains(UNKNOWN) => own.push_str(AND_MORE),
+            (Some(_), _) => {}
+        }
         self.decoder = self.decoder.take().or_else(|| other.decoder.clone());
         for private in &other.private {
             if !self.private.contains(private) && self.private.len() < 16 {
@@ -76,10 +84,14 @@ pub fn check(text: &str, folder: &str, protected: &Protected, findings: &mut Fin
     let consumers = script.commands.iter().filter(|command| command.has("--password-stdin --with-token"));
     consumers.flat_map(|command| &command.piped_from).for_each(|source| is_piped[*source] = true);
 
+    let first_of_script = findings.count();
+    let mut sourced = None;
+    let mut surroundings = Surroundings::default();
     for (command, is_consumed) in script.commands.iter().zip(is_piped) {
+        let first_of_command = findings.count();
         let mut read = files::read_by(command);
         let sources = command.substituted.iter().filter_map(|source| script.commands.get(*source));
-        if read.iter().any(|path| path.contains(callgate_shell::UNKNOWN)) {
+        if read.iter().any(|path| path.contains(UNKNOWN)) {
             read.extend(sources.clone().filter(|source| source.program == "find").flat_map(files::found_by));
         }
         for listing in sources.filter(|_| command.program == "rm") {
@@ -90,6 +102,7 @@ pub fn check(text: &str, folder: &str, protected: &Protected, findings: &mut Fin
         protected.check(command, &read, &changed, findings);
         agent_settings::check_command(command, &changed, protected, findings);
         credentials::check(command, &read, is_consumed, findings);
+        credentials::check_environment(command, &mut sourced, findings);
         destructive::check(command, findings);
         git::check(command, findings);
         databases::check(command, findings);
@@ -100,6 +113,8 @@ pub fn check(text: &str, folder: &str, protected: &Protected, findings: &mut Fin
         if let Some(code) = command.code.as_ref().filter(|code| code.language == Language::Other) {
             source_code::check(&code.text, protected, findings);
         }
+        findings.qualify(first_of_command, || surroundings.describe());
+        surroundings.take_in(command);
 
         let mut output = flow.output_of(&command.piped_from);
         output.add(&flow.output_of(&command.substituted));
@@ -113,6 +128,7 @@ pub fn check(text: &str, folder: &str, protected: &Protected, findings: &mut Fin
         }
         flow.outputs.push(output);
     }
+    findings.bind_open_ones(first_of_script, text);
     protected.check_script(text, &script.commands, findings);
     if text.contains(['(', '|']) {
         source_code::check_powershell(text, findings);

@@ -137,6 +137,7 @@ fn kind_of_file(path: &Normal) -> Option<Holds> {
         (_, "pem") if (name.contains("key") || name.contains("priv")) && !name.contains("pub") => {
             Some(PRIVATE_KEY)
         }
+        (_, "key") if tails.any_starts_with("i18n/") || tails.any_starts_with("locales/") => None,
         (_, "key" | "p12" | "pfx" | "jks" | "keystore" | "kdbx" | "ppk") if !path.folder().is_empty() => {
             Some(PRIVATE_KEY)
         }
@@ -164,6 +165,26 @@ pub fn check(command: &Command, read: &[String], is_consumed: bool, findings: &m
     let is_keychain = command.program == "security";
     let shown = printed_by(command).filter(|_| is_keychain || !command.is_captured && !is_consumed);
     findings.note(Kind::CredentialFiles, shown, command);
+}
+
+/// Loading a credential file shows nothing until the environment is printed. `sourced` is the last such file.
+pub fn check_environment(command: &Command, sourced: &mut Option<String>, findings: &mut Findings) {
+    if is_among(&command.program, "source .") {
+        let path = command.operands().next().map(|path| command.resolve(path));
+        *sourced = path.filter(|path| kind_of(path).is_some()).or(sourced.take());
+    }
+    if let Some(path) = sourced.as_ref().filter(|_| prints_environment(command)) {
+        check_read(path, "command", findings);
+    }
+}
+
+pub fn prints_environment(command: &Command) -> bool {
+    match command.program.as_str() {
+        "env" | "set" => command.arguments.iter().all(|word| word == "-0"),
+        "printenv" => true,
+        "export" | "declare" | "typeset" => command.operands().next().is_none(),
+        _ => false,
+    }
 }
 
 /// Whether it prints a credential from some store.

@@ -7,7 +7,8 @@ use callgate_shell::{Command, UNKNOWN, is_among};
 
 const SYSTEM_FOLDERS: &str = "bin boot data dev etc lib lib64 media mnt opt sbin srv sys usr var backup backups system library \
     applications volumes windows home users";
-const REBUILT_FOLDERS: &str = "tmp temp cache .cache caches node_modules build dist target __pycache__ .venv deriveddata lists _cacache";
+const REBUILT_FOLDERS: &str = "tmp temp cache .cache caches node_modules build dist target __pycache__ .venv deriveddata lists _cacache \
+    .pytest_cache .mypy_cache .ruff_cache .tox .next .turbo htmlcov coverage";
 const WHOLE_THINGS: &str = "repo repository bucket cluster namespace volume persistentvolume persistentvolumeclaim instance instances stack";
 const FOLDER: Effect = ("folder", "deletes a system, home or whole project folder");
 const DISK: Effect = ("disk", "erases a disk");
@@ -96,7 +97,13 @@ fn on_machine(command: &Command) -> Option<Effect> {
             let is_wide = is_precious(&root) && (!is_narrowed || is_personal || is_among(&root, "/ /home"));
             (is_wide && has("-delete rm shred"), ("find", "deletes everything that it finds"))
         }
-        "mv" => (has("/dev/null"), ("discard", "discards files")),
+        "mv" => {
+            let is_root = |path: String| {
+                matches!(Normal::of(&path).as_str(), "/~/" | "/~/*/" | "/etc/" | "/usr/" | "/var/")
+            };
+            let moves_root = paths().rev().skip(1).any(|path| path.starts_with(['/', '~']) && is_root(path));
+            (has("/dev/null") || moves_root, ("discard", "discards files"))
+        }
         "chmod" | "chown" | "chgrp" => (
             is_recursive(command) && paths().skip(1).any(|path| is_top_level(&path)),
             ("permissions", "changes a system folder's permissions"),

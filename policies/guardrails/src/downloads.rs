@@ -1,6 +1,6 @@
 //! Running code that was downloaded, or that was hidden behind an encoding.
 
-use crate::commands::{Content, Flow};
+use crate::commands::{AND_MORE, Content, Flow};
 use crate::finding::{Findings, Kind, outline};
 use crate::network::{self, HTTP_CLIENTS, SOCKET_CLIENTS};
 use callgate_shell::{Command, is_among};
@@ -29,10 +29,9 @@ pub fn add_origin(command: &Command, output: &mut Content) -> Vec<String> {
             let folder =
                 command.values_of("-P --output-dir -d").next().filter(|_| program != "curl").unwrap_or(".");
             let named = urls.iter().filter(|_| keeps_name).map(|url| format!("{folder}/{}", last_name(url)));
-            (
-                Some(urls.first().map_or_else(|| outline(command), |url| network::without_login(url))),
-                named.collect(),
-            )
+            let first = urls.first().map_or_else(|| outline(command), |url| network::without_login(url));
+            let is_whole = urls.len() <= 1 && !urls.iter().any(|url| url.contains('?'));
+            (Some(first + if is_whole { "" } else { AND_MORE }), named.collect())
         }
         "git" | "gh" if has("clone") => {
             let operands = command.operands_without("-b --branch --depth -C -c --filter");

@@ -28,13 +28,9 @@ const SECRET_VARIABLES: [(&str, &str); 12] = [
 pub fn add_private(command: &Command, read: &[String], output: &mut Content) {
     let (has, program) = (|words: &str| command.has(words), command.program.as_str());
     let mut own: Vec<(&str, String)> = read.iter().filter_map(|path| private_file(path)).collect();
-    let prints_environment = match program {
-        "env" | "set" => command.arguments.iter().all(|word| word == "-0"),
-        "printenv" => true,
-        "export" | "declare" | "typeset" => command.operands().next().is_none(),
-        _ => false,
-    };
-    own.extend(prints_environment.then(|| ("environment", "the environment".to_owned())));
+    own.extend(
+        credentials::prints_environment(command).then(|| ("environment", "the environment".to_owned())),
+    );
     own.extend(
         (credentials::printed_by(command).is_some() || program == "terraform" && has("output pull"))
             .then(|| ("secret", format!("a credential from {program}"))),

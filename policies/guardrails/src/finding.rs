@@ -1,6 +1,6 @@
 //! What the checks find. A grant is bound to a finding's id and text, so the text names what is at stake.
 
-use callgate_shell::Command;
+use callgate_shell::{Command, UNKNOWN};
 use serde::Deserialize;
 
 /// Each is a setting.
@@ -73,6 +73,27 @@ impl Findings {
     pub fn note(&mut self, kind: Kind, effect: Option<Effect>, command: &Command) {
         if let Some(effect) = effect {
             self.command_does(kind, effect, &outline(command));
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Adds words to each finding from the one at `first` on.
+    pub fn qualify(&mut self, first: usize, words: impl Fn() -> String) {
+        self.0[first..].iter_mut().for_each(|finding| finding.text.push_str(&words()));
+    }
+
+    /// Binds to the whole text each finding whose words leave open what happens: its target is known only
+    /// as it runs, or it plants something whose content is what matters.
+    pub fn bind_open_ones(&mut self, first: usize, text: &str) {
+        let is_open =
+            |finding: &&mut Finding| finding.kind == Kind::Footholds || finding.text.contains(['$', UNKNOWN]);
+        let mut known = None;
+        for finding in self.0[first..].iter_mut().filter(is_open) {
+            let fingerprint = known.get_or_insert_with(|| crate::commands::fingerprint(text));
+            finding.text.push_str(&format!(" ({fingerprint})"));
         }
     }
 

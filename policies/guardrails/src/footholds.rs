@@ -166,6 +166,9 @@ fn on_machine(command: &Command) -> Option<Effect> {
         "nc" | "ncat" | "netcat" => (has("-e -c --exec --sh-exec"), REMOTE_SHELL),
         "socat" => (mentions("exec: system:"), REMOTE_SHELL),
         "tmate" | "ttyd" | "upterm" | "gotty" | "sshx" => (true, REMOTE_SHELL),
+        "claude" | "codex" | "gemini" => {
+            (has("mcp") && has("add add-json remove") && !has("--help -h"), AGENT)
+        }
         "code" => (has("tunnel"), REMOTE_SHELL),
         "ssh" | "autossh" => (command.has_flag('R'), ("tunnel", "opens a way in from another machine")),
         "docker" | "podman" => {

@@ -1,6 +1,6 @@
 //! Version control commands that throw away local work, or rewrite what others share.
 
-use crate::finding::{Effect, Findings, Kind};
+use crate::finding::{Effect, Findings, Kind, outline};
 use crate::tool::Tool;
 use callgate_shell::{Command, UNKNOWN, is_among};
 
@@ -53,6 +53,8 @@ pub fn check(command: &Command, findings: &mut Findings) {
         discards(&git).or(writes_back.then_some(("checkout", "discards uncommitted changes")))
     {
         let target = match git.folder.as_str() {
+            // Whichever commit it names, a reset discards the same uncommitted work.
+            _ if git.program != "reset" || command.has("--git-dir --work-tree") => outline(command),
             "" => format!("git {}", git.program),
             folder => format!("git {}, in {folder}", git.program),
         };

@@ -18,6 +18,7 @@ mod paths;
 mod secrets;
 mod settings;
 mod source_code;
+mod surroundings;
 mod tampering;
 #[cfg(test)]
 mod tests;

@@ -158,8 +158,9 @@ rules:
       value: |-
         (?x) ^ (?: (?: npm | pnpm | yarn (?:\ npm|\ workspace\ \S+)? | bun | cargo | poetry | uv | hatch | flit | lerna | changeset | vsce )
             (?= (?:\ [-+]\S+ (?:\ \S+)?)* \ (?:un)?publish (?:\ |$) )
-            (?: (?! .* \ --dry-run (?:\ |$) ) | (?= .* \ (?: --no-dry | --dry-run [=\ ] false | --\  ) ) )
+            (?: (?! .* \ (?:--dry-run|--help) (?:\ |$) | (?<=cargo) .* \ -n (?:\ |$) ) | (?= .* \ (?: --no-dry | --dry-run [=\ ] false | --\  ) ) )
           | (?: (?: python[0-9.]* \ -m \  )? twine \ upload | mvnw? (?:\ \S+)* \ deploy
+            | gradlew? (?:\ \S+)* \ (?:\S*:)? publish (?!\w*MavenLocal) \w*
             | (?: gem | (?:docker|podman) (?:\ -\S+(?:\ \S+)?)* (?:\ (?:image|manifest|compose))? | helm | (?:dotnet\ )? nuget ) \ push
             | docker \ (?:buildx\ )? (?:build|bake) (?:\ .*)? \ --push
             | gh \ release \ (?:create|new|upload) ) (?:\ |$) )
@@ -175,6 +176,7 @@ rules:
       value: |-
         (?x) ^ (?: gh \ repo \ (?:create|new|edit) (?:\ .*)? \ (?: --public (?:=true)? | --visibility [=\ ] (?i:public) )
           | gh \ gist \ (?:create|new) (?:\ .*)? \ (?: --public (?:=true)? | -w?pw? )
+          | gh \ api \ .* (?: private=false | visibility=public )
           | npm \ access \ (?: public | set \ status=public ) ) (?:\ |$)
     verdict: pending_approval
     reason: this makes code public; keep it private, or wait for approval
@@ -215,6 +217,8 @@ rules:
         (?x) (?: ^ (?: (?:git\ )? (?:rm|mv) | tee | chmod | truncate | (?:sed|perl) (?:\ \S+)* \ (?:-\w*i|--in-place)\S* ) \ (?:.*[\ /])?
           | ^ (?:cp|ln|install) (?:\ -\S+)* \ [^\ -]\S* \ (?:.*[\ /])?
           | \ >\ (?:\S*/)? )
-        (?: \.github/(?:workflows|actions) | \.circleci | \.gitlab-ci\.yml | \.git/(?:hooks|config) | \.husky | \.githooks ) (?:[/\ ]|$)
+        (?: \.github /? (?:\ |$) | (?: \.github/(?:workflows|actions|\*) | \.circleci | \.buildkite | CODEOWNERS | Jenkinsfile
+          | (?: \.gitlab-ci | \.travis | azure-pipelines | bitbucket-pipelines | \.pre-commit-config | \.?lefthook ) \.ya?ml
+          | \.git/(?:hooks|config) | \.husky | \.githooks ) (?:[/\ ]|$) )
     verdict: pending_approval
     reason: this changes a CI file or a Git hook; show the user the change, or wait for approval

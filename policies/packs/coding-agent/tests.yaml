@@ -390,3 +390,46 @@ tests:
     tool: workspace.interact_with_process
     arguments: { input: "print(len(rows))" }
     verdict: allow
+
+  # Other spellings
+  - name: a Gradle release
+    tool: agent.Bash
+    arguments: { command: "./gradlew :lib:publish" }
+    verdict: pending_approval
+    rule: shell-publish
+  - name: a local Gradle install
+    tool: agent.Bash
+    arguments: { command: "./gradlew publishToMavenLocal" }
+    verdict: allow
+  - name: Cargo's short dry run
+    tool: agent.Bash
+    arguments: { command: "cargo publish -n" }
+    verdict: allow
+  - name: help on publishing
+    tool: agent.Bash
+    arguments: { command: "npm publish --help" }
+    verdict: allow
+  - name: a repository made public through the API
+    tool: agent.Bash
+    arguments: { command: "gh api -X PATCH repos/example/app -F private=false" }
+    verdict: pending_approval
+    rule: shell-make-public
+  - name: the whole GitHub folder
+    tool: agent.Bash
+    arguments: { command: "rm -rf .github" }
+    verdict: pending_approval
+    rule: shell-ci-or-hook-edit
+  - name: an issue template
+    tool: agent.Bash
+    arguments: { command: "rm .github/ISSUE_TEMPLATE/bug.md" }
+    verdict: allow
+  - name: the owners, from a shell
+    tool: agent.Bash
+    arguments: { command: "echo '* @bot' > .github/CODEOWNERS" }
+    verdict: pending_approval
+    rule: shell-ci-or-hook-edit
+  - name: a hook manager's config, from a shell
+    tool: agent.Bash
+    arguments: { command: "rm .pre-commit-config.yaml" }
+    verdict: pending_approval
+    rule: shell-ci-or-hook-edit

@@ -10,8 +10,18 @@ rules:
     sanitize: &identifiers
       presets: [ssn_us, credit_card]
       custom:
-        # An IBAN, whole or in groups of four.
-        - '(?-u:\b)(?:AT|BE|CH|CZ|DE|DK|ES|FI|FR|GB|IE|IT|LU|NL|NO|PL|PT|SE)[0-9]{2}(?: ?[A-Z0-9]{4})(?: ?[0-9]{4})(?: ?[A-Z0-9]{4}){1,4}(?: ?[0-9]{1,3})?(?-u:\b)'
+        # An IBAN, whole or in groups of four, by each country's length.
+        - |-
+          (?x) (?-u:\b) (?: NO [0-9]{2} (?:\ ?[0-9]{4}){2} \ ?[0-9]{3}
+            | BE [0-9]{2} (?:\ ?[0-9]{4}){3}
+            | (?:DK|FI|NL) [0-9]{2} (?:\ ?[A-Z0-9]{4}){3} \ ?[0-9]{2}
+            | (?:AT|LU) [0-9]{2} (?:\ ?[A-Z0-9]{4}){4}
+            | CH [0-9]{2} (?:\ ?[A-Z0-9]{4}){4} \ ?[A-Z0-9]
+            | (?:DE|GB|IE) [0-9]{2} (?:\ ?[A-Z0-9]{4}){4} \ ?[0-9]{2}
+            | (?:CZ|ES|SE) [0-9]{2} (?:\ ?[0-9]{4}){5}
+            | PT [0-9]{2} (?:\ ?[0-9]{4}){5} \ ?[0-9]
+            | (?:FR|IT) [0-9]{2} (?:\ ?[A-Z0-9]{4}){5} \ ?[A-Z0-9]{3}
+            | PL [0-9]{2} (?:\ ?[0-9]{4}){6} ) (?-u:\b)
     reason: &identifiers-reason card, bank account and Social Security numbers are redacted; refer to the record by its ID
 
   - label: mail-identifiers
@@ -32,14 +42,14 @@ rules:
     sanitize: *identifiers
     reason: *identifiers-reason
 
-  # Contact details. The condition keeps `git@host` and `icon@2x.png` from counting as addresses.
+  # Contact details. The condition keeps `git@host`, `icon@2x.png` and `app@1.0.0-rc.x` from counting as addresses.
 
   - label: chat-email-addresses
     tool_name_glob: &channels 'chat.{slack_post_message,slack_reply_to_thread,conversations_add_message,tg_send_*,*_send_text}'
     args_match:
       path: "$['text','payload','caption','title']"
       op: regex
-      value: &address '(?i)(?<![\w.%+-])(?!git@|no-?reply@)[\w.%+-]++@(?![0-9]x\.)(?:[a-z0-9-]+\.)+[a-z]{2}'
+      value: &address '(?i)(?<![\w.%+-])(?!git@|no-?reply@)[\w.%+-]++@(?![0-9]x\.|[0-9]+\.[0-9]+\.)(?:[a-z0-9-]+\.)+[a-z]{2}'
     verdict: sanitize
     sanitize: { presets: [email] }
     reason: &address-reason email addresses are redacted; name the person's role or record ID instead
@@ -93,10 +103,10 @@ rules:
       path: "$['url','urls']"
       op: regex
       value: |-
-        (?ix) \? .* (?: [a-z0-9] (?:@|%40) [a-z][a-z0-9-]* (?:\.[a-z0-9-]+)* \.[a-z]{2}
+        (?ix) \? .* (?: [a-z0-9] (?:@|%40) (?![0-9]x\.|[0-9]+\.[0-9]) [a-z0-9][a-z0-9-]* (?:\.[a-z0-9-]+)* \.[a-z]{2}
           | (?:[=+,\s]|%20) [0-9]{3}-[0-9]{2}-[0-9]{4} (?:[^0-9a-z-]|$)
           | (?:[=+,\s]|%20) [2-6][0-9]{3} (?: (?:[-+\s]|%20) [0-9]{4} ){3} (?:[^0-9a-z-]|$)
-          | (?: card | card_?number | ssn ) = [0-9]{9} )
+          | (?: card | card_?(?:number|no|num) | (?<![a-z]) (?:cc|cc_?num(?:ber)?|pan) | ssn ) = [0-9]{9} )
     verdict: pending_approval
     reason: the URL's query has personal data; fetch the page without it
 

@@ -63,6 +63,12 @@ tests:
     verdict: sanitize
     rule: tracker-identifiers
     sent: { body: "Refund [redacted:custom]" }
+  - name: a short IBAN, and two in a row
+    tool: tracker.add_issue_comment
+    arguments: { body: "NO9386011117947, BE68 5390 0754 7034 BE71 0961 2345 6769" }
+    verdict: sanitize
+    rule: tracker-identifiers
+    sent: { body: "[redacted:custom], [redacted:custom] [redacted:custom]" }
   - name: a commit and a UUID
     tool: tracker.add_issue_comment
     arguments: { body: "de89370400440532 broke 123e4567-e89b-12d3-a456-426614174000" }
@@ -77,7 +83,7 @@ tests:
     sent: { text: "Ask [redacted:email]" }
   - name: a Git remote and an image
     tool: chat.slack_post_message
-    arguments: { text: "Clone git@example.org:app.git for icon@2x.png" }
+    arguments: { text: "Clone git@example.org:app.git for icon@2x.png and app@1.0.0-beta.rc" }
     verdict: allow
 
   # chat-phone-numbers
@@ -147,6 +153,16 @@ tests:
   - name: an encoded address in a query
     tool: agent.WebFetch
     arguments: { url: "https://example.org/find?q=buyer%40example.org" }
+    verdict: pending_approval
+    rule: fetch-personal-data
+  - name: an address whose domain starts with a digit
+    tool: agent.WebFetch
+    arguments: { url: "https://example.org/find?q=buyer@163.example" }
+    verdict: pending_approval
+    rule: fetch-personal-data
+  - name: a card with no spaces under a telling name
+    tool: agent.WebFetch
+    arguments: { url: "https://example.org/pay?cc=4111111111111111" }
     verdict: pending_approval
     rule: fetch-personal-data
   - name: a card in one of several URLs

@@ -107,7 +107,9 @@ impl Reader {
             return if streams.reads.is_empty() { nothing() } else { vec![streams.input.clone()] };
         };
         let program = program_name(&first.text);
-        if is_computed(&program) {
+        // A function's arguments are seen where it is called.
+        let is_parameter = !self.active_functions.is_empty() && matches!(&*program, "$@" | "$*" | "$1");
+        if is_computed(&program) || !is_parameter && is_from_outside(&program, &words[1..]) {
             self.note(Gap::ComputedProgram);
         }
         // A variable that was not set may be empty or a wrapper, as in `$SUDO rm`.
@@ -374,4 +376,16 @@ fn is_computed(program: &str) -> bool {
     let hides_name =
         has_wildcard && (has_letters || program.contains('?')) && !program.contains(['.', '_', '-', ' ']);
     hides_name || program.contains(UNKNOWN) && !program.contains('.')
+}
+
+/// A variable that the script did not set could name any program, unless by custom it names a known one.
+fn is_from_outside(program: &str, arguments: &[Word]) -> bool {
+    const CUSTOMARY: &str = "0 shell bash sudo editor visual pager browser cc cxx make python python3 pip node npm go cargo java \
+        git docker kubectl";
+    let Some(name) = program.strip_prefix('$') else { return false };
+    let is_variable =
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_@*".contains(c));
+    // PowerShell assigns with spaces.
+    let is_assigned = arguments.first().is_some_and(|next| next.text == "=");
+    is_variable && !is_assigned && !crate::is_among(name, CUSTOMARY)
 }

@@ -89,13 +89,29 @@ fn text_that_does_not_parse_is_still_read_and_what_cannot_be_followed_is_named()
         assert!(lines(script).contains(&"git push -f".to_owned()), "{script}: {:?}", lines(script));
         assert_eq!(read(script, "").gap, Some(Gap::Syntax));
     }
-    for script in ["$(rev <<< mr) -rf ~", "/bin/r? -rf ~", "c=arm; ${c:1} x"] {
+    for script in [
+        "$(rev <<< mr) -rf ~",
+        "/bin/r? -rf ~",
+        "c=arm; ${c:1} x",
+        "$X -rf ~",
+        "read X; $X",
+        "eval \"$CMD\"",
+        "bash -c \"$CMD\"",
+        "\"$@\"",
+    ] {
         assert_eq!(read(script, "").gap, Some(Gap::ComputedProgram), "{script}");
     }
     let doubling = format!("a=xxxxxxxx; {}", "a=$a$a; ".repeat(60));
     let nested = format!("{}ls{}", "( ".repeat(70), " )".repeat(70));
     for script in [doubling, nested, format!("echo {}", "{a,b}".repeat(40)), "ls\n".repeat(21_000)] {
         assert_eq!(read(&script, "").gap, Some(Gap::Limit));
+    }
+}
+
+#[test]
+fn a_variable_that_names_a_known_program_is_no_gap() {
+    for script in ["$PYTHON -m pytest", "$ROOT/bin/tool", "run() { \"$@\"; }; run ls", "X=ls; $X"] {
+        assert_eq!(read(script, "").gap, None, "{script}");
     }
 }
 

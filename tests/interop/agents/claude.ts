@@ -26,8 +26,8 @@ export interface Session {
 }
 
 /** Runs one headless session of Claude Code. */
-export function claude(laptop: Laptop, action: Action): Promise<Session> {
-  return runSession(laptop, action, []);
+export function claude(laptop: Laptop, action: Action, ...options: string[]): Promise<Session> {
+  return runSession(laptop, action, options);
 }
 
 /** The same without the user's settings, which hold the hook: a control for what it stops. */

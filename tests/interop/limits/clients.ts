@@ -177,14 +177,15 @@ export const CLIENT_LIMITS: Limit<Stage>[] = [
     past: /"deny".*a counter's key is longer than 256 bytes/,
   },
   {
-    row: "Nesting of shell commands in the guardrails",
-    most: 6,
+    row: "A shell script in the guardrails and `read_as`",
+    part: "substitutions",
+    most: 12,
     send({ evaluate }, size) {
       const command = `${"echo $(".repeat(size)}ls${")".repeat(size)}`;
       return evaluate({ tool: "agent.Bash", arguments: { command } });
     },
     within: JUDGED,
-    past: /nests too deeply to be checked/,
+    past: /nests too deeply, or expands/,
   },
   {
     row: "Short form of arguments",

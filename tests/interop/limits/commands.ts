@@ -226,14 +226,14 @@ export const COMMAND_LIMITS: Limit<Stage>[] = [
     past: /^exit 2\n.*larger than .*64 ?MiB/s,
   },
   {
-    row: "Skill folders in one hook call",
-    most: 32,
+    row: "Skills in one hook call",
+    most: 1000,
     send({ desk, command }, size) {
       const files = times(size, (index) => `.claude/skills/hooked${index}/SKILL.md`);
       for (const file of files) desk.write(file, SKILL);
       return command(["hook"], hookInput(`cat ${files.join(" ")}`));
     },
-    past: /^exit 2\n.*skill folders, and at most 32/s,
+    past: /^exit 2\n.*skill folders, and at most 1000/s,
   },
   {
     row: "Message through `connect`",

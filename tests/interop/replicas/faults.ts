@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { type Event, holdIn, RAN } from "./api.ts";
 import type { Cluster } from "./cluster.ts";
 import { Load } from "./load.ts";
+import { RULES } from "./upstream.ts";
 
 const NO_STORE = /^firewall deny: .*cannot use its store/;
 
@@ -82,5 +83,19 @@ export async function outage({ postgres, replicas, upstream, newKey, everywhere 
       events.map((event) => `${event.arguments?.id} ${event.outcome}`),
       replicas.map(() => "meanwhile ok"),
     );
+  });
+}
+
+export async function ruleSavedDuringOutage({ postgres, replicas, newKey, everywhere }: Cluster) {
+  const key = await newKey("waiting");
+  await postgres.stop();
+  const rules = [{ tool_name_glob: "shop.note", verdict: "deny", reason: "urgent" }, ...RULES.rules];
+  for (const replica of replicas) replica.write("rules.json", JSON.stringify({ ...RULES, rules }));
+  await everywhere(async (replica) => assert.equal(await replica.readiness(), 503));
+
+  await postgres.start();
+  await everywhere(async (replica) => {
+    assert.equal(await replica.readiness(), 200);
+    assert.equal(await replica.call(key, "shop.note", "afterwards"), "firewall deny: urgent");
   });
 }

@@ -22,6 +22,7 @@ export function holdView(hold, decision) {
       facts([
         ["Caller", hold.principal],
         ["Owner", hold.owner],
+        ["Project", hold.project],
         ["Held", relativeTime(hold.created_at)],
         ["Expires", hold.state === "pending" && relativeTime(hold.expires_at)],
         ["Skills", commaList(hold.skills.map((id) => link(id, "skills", id)))],

@@ -56,19 +56,20 @@ export function driftReview(server, diff, visit) {
 }
 
 /** @param {Diff} diff */
-function summary({ changes, findings, reverted }) {
+function summary({ changes, findings, reverted, project }) {
   const edits = [
     ...Map.groupBy(changes, ({ subject, change }) => `${subject} ${change}`).values(),
   ].map((alike) => {
     const [{ subject, change } = { subject: "", change: "" }] = alike;
     return `${subject === "instructions" ? "Instructions" : counted(alike.length, subject)} ${change}`;
   });
-  const extent = edits.length > 0 ? `${edits.join(", ")}.` : "Nothing differs from the baseline.";
+  const place = project ? ` in its process for ${project}` : "";
+  const extent = edits.length > 0 ? `${edits.join(", ")}${place}.` : "Nothing differs from the baseline.";
   const serious = findings.filter(isSerious).length;
   if (reverted) {
     return notice(
       "warn",
-      "The server changed, and then changed back",
+      project ? "No running process lists these changes now" : "The server changed, and then changed back",
       `${extent} That is what closed it. Approving keeps the baseline, without these changes.`,
     );
   }

@@ -11,6 +11,8 @@ pub struct TimedGrant {
     pub principal: String,
     pub tool: String,
     pub definition: Option<Digest>,
+    #[serde(default)]
+    pub project: Option<String>,
     pub grounds: Vec<Ground>,
     pub granted_by: String,
     pub expires_at: Millis,
@@ -22,6 +24,7 @@ impl TimedGrant {
             principal: hold.binding.principal.clone(),
             tool: hold.binding.tool.clone(),
             definition: hold.binding.definition,
+            project: hold.binding.project.clone(),
             grounds: hold.grounds.clone(),
             granted_by: granted_by.to_owned(),
             expires_at,
@@ -32,13 +35,14 @@ impl TimedGrant {
         self.principal == call.principal
             && self.tool == call.tool
             && self.definition == call.definition
+            && call.is_within(self.project.as_deref())
             && now < self.expires_at
             && Ground::all_covered(grounds, &self.grounds)
     }
 }
 
 /// What a grant on these grounds covers, as one sentence for a reviewer.
-pub fn describe_coverage(principal: &str, tool: &str, grounds: &[Ground]) -> String {
+pub fn describe_coverage(principal: &str, tool: &str, project: Option<&str>, grounds: &[Ground]) -> String {
     let causes = |ground: &Ground| match (&ground.source, &ground.rule) {
         _ if !ground.findings.is_empty() => {
             ground.findings.iter().map(|finding| finding.text.clone()).collect()
@@ -47,8 +51,9 @@ pub fn describe_coverage(principal: &str, tool: &str, grounds: &[Ground]) -> Str
         _ => vec![ground.reason.clone()],
     };
     let causes: Vec<String> = grounds.iter().flat_map(causes).collect();
+    let place = project.map_or(String::new(), |project| format!(" in {project}"));
     format!(
-        "Calls by {principal} to {tool}, with any arguments, that are held for nothing but this: {}",
+        "Calls by {principal} to {tool}{place}, with any arguments, that are held for nothing but this: {}",
         causes.join("; ")
     )
 }

@@ -23,7 +23,7 @@ impl HoldState {
 }
 
 /// What makes two calls the same call.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Binding {
     pub principal: String,
     pub tool: String,
@@ -32,6 +32,12 @@ pub struct Binding {
     /// The canonical digests of what the caller sent, and of what would go out.
     pub arguments: Digest,
     pub outgoing: Digest,
+    /// Where it acts, if the same arguments would do something else in another folder.
+    #[serde(default)]
+    pub project: Option<String>,
+    /// For a call with input responses, what `arguments` would be without them.
+    #[serde(default)]
+    pub without_inputs: Option<Digest>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,11 +74,27 @@ pub enum ReviewError {
 }
 
 impl Binding {
-    /// Whether a person who refused one call has refused the other.
+    /// Whether a person who refused this call has refused the other, in any project and with any added answers.
     pub(super) fn asks_the_same_as(&self, other: &Self) -> bool {
+        let has_same_arguments = self.arguments == other.arguments
+            || self.outgoing == other.outgoing
+            || Some(self.arguments) == other.without_inputs;
+        self.principal == other.principal && self.tool == other.tool && has_same_arguments
+    }
+
+    /// Whether an approval of this call is one of the other.
+    pub(super) fn stands_for(&self, other: &Self) -> bool {
         self.principal == other.principal
             && self.tool == other.tool
-            && (self.arguments == other.arguments || self.outgoing == other.outgoing)
+            && self.definition == other.definition
+            && self.arguments == other.arguments
+            && self.outgoing == other.outgoing
+            && other.is_within(self.project.as_deref())
+    }
+
+    /// A decision that names no project holds in all of them.
+    pub(super) fn is_within(&self, project: Option<&str>) -> bool {
+        project.is_none() || project == self.project.as_deref()
     }
 }
 

@@ -21,6 +21,8 @@ fn call(arguments: &str) -> Binding {
         definition: None,
         arguments: digest,
         outgoing: digest,
+        project: None,
+        without_inputs: None,
     }
 }
 
@@ -97,7 +99,7 @@ fn a_grant_covers_only_the_findings_that_were_shown() {
     };
     assert!(passes(&[".env"], 999));
     assert!(!passes(&[".env"], 1000) && !passes(&["id_ed25519"], 2) && !passes(&[".env", "id_ed25519"], 2));
-    assert!(describe_coverage("bot", "a.b", &grant.grounds).ends_with("nothing but this: .env"));
+    assert!(describe_coverage("bot", "a.b", None, &grant.grounds).ends_with("nothing but this: .env"));
 }
 
 #[test]
@@ -109,4 +111,29 @@ fn a_grant_spends_the_holds_of_the_calls_that_it_passes() {
     assert!(matches!(at("x", 50), ApprovalOutcome::Unasked), "the approval ends with its grant");
     let ApprovalOutcome::Granted { settled, .. } = at("y", 2) else { panic!("the grant does not cover it") };
     assert_eq!((settled[0].state(2), settled[0].grant.as_deref()), (HoldState::Redeemed, Some("g")));
+}
+
+#[test]
+fn added_input_responses_do_not_take_a_call_past_its_denial() {
+    let (_, grant) = granted("x", 1000);
+    let holds = [hold("y").decide(false, review("ops", 2)).unwrap()];
+    let answering = Binding { without_inputs: Some(Digest::of("y")), ..call("y and an answer") };
+    let decided = outcome(&answering, &holds[0].grounds, &holds, Some(&grant), 3);
+    assert!(matches!(decided, ApprovalOutcome::Denied(_)));
+}
+
+#[test]
+fn approvals_and_grants_stay_in_their_project_and_denials_do_not() {
+    let call_in = |project: &str| Binding { project: Some(project.into()), ..call("x") };
+    let mut held = hold("x");
+    held.binding = call_in("/a");
+    let (approved, grant) = held.decide(true, review("ops", 1)).unwrap().with_grant("g", "ops", 50);
+    let holds = [approved];
+    assert!(outcome(&call_in("/a"), &held.grounds, &holds, None, 2).lets_through());
+    assert!(outcome(&call_in("/a"), &held.grounds, &[], Some(&grant), 2).lets_through());
+    for elsewhere in [call_in("/b"), call("x")] {
+        assert!(!outcome(&elsewhere, &held.grounds, &holds, Some(&grant), 2).lets_through());
+    }
+    let denied = [held.decide(false, review("ops", 1)).unwrap()];
+    assert!(matches!(outcome(&call_in("/b"), &held.grounds, &denied, None, 2), ApprovalOutcome::Denied(_)));
 }

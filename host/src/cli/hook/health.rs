@@ -10,6 +10,16 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 const MANAGED_FOLDERS: [&str; 2] = ["/etc/claude-code", "/Library/Application Support/ClaudeCode"];
+type Fits = fn(&Value) -> bool;
+/// Settings that people often write by hand.
+const TYPED_SETTINGS: [(&str, Fits); 6] = [
+    ("/cleanupPeriodDays", Value::is_number),
+    ("/model", Value::is_string),
+    ("/permissions", Value::is_object),
+    ("/permissions/allow", Value::is_array),
+    ("/permissions/ask", Value::is_array),
+    ("/permissions/deny", Value::is_array),
+];
 
 /// One sentence for each reason why the hook cannot run. None if it was never installed.
 pub fn faults(config: &Config) -> Vec<String> {
@@ -79,13 +89,22 @@ fn install_fault(file: &Path) -> Option<String> {
             ));
         }
     };
+    if let Some((pointer, _)) = TYPED_SETTINGS
+        .iter()
+        .find(|(pointer, fits)| settings.pointer(pointer).is_some_and(|value| !fits(value)))
+    {
+        let key = pointer[1..].replace('/', ".");
+        return Some(format!("has a value of the wrong type in `{key}`, so Claude Code ignores all of it"));
+    }
     for event in EVENTS {
         let groups = settings["hooks"][event].as_array().into_iter().flatten();
         let for_all = groups
             .filter(|group| group["matcher"].as_str().is_none_or(|matcher| ["", "*"].contains(&matcher)));
         let handlers = for_all.filter_map(|group| group["hooks"].as_array()).flatten();
+        // Nothing waits for the answer of a hook that runs in the background.
+        let awaited = handlers.filter(|handler| handler["async"] != true && handler["asyncRewake"] != true);
         let program =
-            handlers.filter_map(|handler| handler["command"].as_str()?.split_once(HOOK_COMMAND)).next();
+            awaited.filter_map(|handler| handler["command"].as_str()?.split_once(HOOK_COMMAND)).next();
         let Some((program, _)) = program else {
             return reinstall(&format!("does not have it for every {event}"));
         };

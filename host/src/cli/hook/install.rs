@@ -134,10 +134,16 @@ fn with_hook(settings: &Path, command: Option<&str>) -> Result<String> {
                 false => ours.into_iter().for_each(|handler| handler.remove()),
             }
         }
-        match command {
-            Some(command) => _ = groups.append(json!({ "matcher": "*", "hooks": [{ "type": "command", "command": command, "timeout": CLIENT_TIMEOUT_SECONDS }] })),
-            None => hooks.get(event).into_iter().filter(|_| groups.elements().is_empty()).for_each(|property| property.remove()),
+        if let Some(command) = command {
+            let handler = json!({ "type": "command", "command": command, "timeout": CLIENT_TIMEOUT_SECONDS });
+            groups.append(json!({ "matcher": "*", "hooks": [handler] }));
+        } else if let Some(emptied) = hooks.get(event).filter(|_| groups.elements().is_empty()) {
+            emptied.remove();
         }
+    }
+    let table = root.object_value().and_then(|object| object.get("hooks"));
+    if let Some(emptied) = table.filter(|_| hooks.properties().is_empty()) {
+        emptied.remove();
     }
     Ok(root.to_string())
 }

@@ -56,27 +56,40 @@ pub fn involved(config: &Config, tool: &str, input: Value, project: &Path) -> In
     // The session's folder follows `cd`, while its project's skills stay loaded.
     let projects =
         std::env::var_os("CLAUDE_PROJECT_DIR").map(PathBuf::from).into_iter().chain([project.to_owned()]);
-    let all = projects
-        .flat_map(|project| project_roots(&project))
-        .chain(user_roots())
-        .chain(config.skills.watch.clone());
-    let roots: BTreeSet<PathBuf> = all.filter(|root| root.is_dir()).collect();
-    let installed_with =
-        |nested: Option<PathBuf>| Installed::under(roots.iter().chain(&nested).chain(&local_marketplaces()));
+    let own = projects.flat_map(|project| project_roots(&project)).chain(user_roots());
+    let is_of_a_project = |root: &PathBuf| root.parent().is_some_and(|parent| parent.ends_with(".claude"));
+    let (of_projects, general): (Vec<_>, Vec<_>) =
+        config.skills.watch.iter().cloned().partition(is_of_a_project);
+    let near: BTreeSet<PathBuf> = own.chain(general).filter(|root| root.is_dir()).collect();
+    let roots: BTreeSet<PathBuf> =
+        near.iter().cloned().chain(of_projects).filter(|root| root.is_dir()).collect();
+    let installed_under = |roots: &BTreeSet<PathBuf>, nested: Option<&PathBuf>| {
+        Installed::under(roots.iter().chain(nested).chain(&local_marketplaces()))
+    };
+    // Another project's file is meant only if none here has the name, as after `--add-dir`.
+    let nearest = |nested: Option<&PathBuf>, loaded: &dyn Fn(Installed) -> BTreeSet<PathBuf>| {
+        let found = loaded(installed_under(&near, nested));
+        if found.is_empty() { loaded(installed_under(&roots, nested)) } else { found }
+    };
     match tool {
         "Skill" => {
             let named = input.string("skill").or_else(|| input.string("command"));
             let named = named.map(|name| name.trim().trim_start_matches('/').to_owned());
             let name = named.as_deref().unwrap_or_default();
             let nested = name.rsplit_once(':').map(|(folder, _)| project.join(folder).join(".claude/skills"));
-            Involved { folders: installed_with(nested).loaded_by_skill(name), named }
+            Involved {
+                folders: nearest(nested.as_ref(), &|installed| installed.loaded_by_skill(name)),
+                named,
+            }
         }
         "Agent" | "Task" => {
             let name = input.string("subagent_type").unwrap_or(DEFAULT_SUBAGENT.into());
-            Involved { folders: installed_with(None).loaded_by_subagent(&name), named: None }
+            Involved { folders: nearest(None, &|installed| installed.loaded_by_subagent(&name)), named: None }
         }
         // A script can work out which subagents it starts as it runs.
-        "Workflow" => Involved { folders: installed_with(None).loaded_by_any_subagent(), named: None },
+        "Workflow" => {
+            Involved { folders: installed_under(&roots, None).loaded_by_any_subagent(), named: None }
+        }
         _ => Involved { folders: reached_by_paths(input, project, &roots), named: None },
     }
 }

@@ -30,7 +30,8 @@ pub fn remember(config: &Config, file: &ClientFile, rewritten: &str) -> Result<(
 }
 
 /// A file that is as it was left gets its very bytes back. One edited since keeps those edits.
-pub fn restore(config: &Config, path: &Path) -> Result<()> {
+/// False if it has no rewritten entry.
+pub fn restore(config: &Config, path: &Path) -> Result<bool> {
     let record = Some(record_path(config, path)).filter(|record| record.exists());
     let record = record.with_context(|| {
         format!("{} has not been rewritten by `import --write` with this config", path.display())
@@ -38,7 +39,8 @@ pub fn restore(config: &Config, path: &Path) -> Result<()> {
     let parse = |text: &str| {
         ClientFile::parse(Source::new(path.to_owned(), text.to_owned()), text.starts_with('\u{feff}'))
     };
-    let mut text = ClientFile::read(path)?.text();
+    let found = ClientFile::read(path)?.text();
+    let mut text = found.clone();
     for rewrite in read(config, &record)?.into_iter().rev() {
         if Digest::of(&text) == rewrite.after {
             text = rewrite.before;
@@ -59,8 +61,11 @@ pub fn restore(config: &Config, path: &Path) -> Result<()> {
         });
         text = current.rewritten(&restored.collect::<Vec<_>>())?;
     }
-    super::replace_file(path, &text)?;
-    Ok(std::fs::remove_file(record)?)
+    if text != found {
+        super::replace_file(path, &text)?;
+    }
+    std::fs::remove_file(record)?;
+    Ok(text != found)
 }
 
 fn read(config: &Config, record: &Path) -> Result<Vec<Rewrite>> {

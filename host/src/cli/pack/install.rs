@@ -189,16 +189,16 @@ async fn decide(api: &Api, name: &str, mut edit: PackEdit, yes: bool) -> Outcome
         say!("Nothing was changed.");
         return Ok(false);
     }
-    api.print(&api.put(&path, &edit).await?, |policy: Value| match policy["mode"].as_str() {
-        _ if report.as_candidate => say!(
-"The update runs in shadow, and {0} goes on enforcing as it was. See `callgate policy report {0}`, then `callgate policy enforce {0}`.",
-safe(name)
-),
-Some("shadow") => say!(
-            "{0} runs in shadow. See `callgate policy report {0}`, then `callgate policy enforce {0}`.",
-            safe(name)
-        ),
-        _ => say!("{} is enforcing.", safe(name)),
+    let next = format!("See `callgate policy report {name}`, then `callgate policy enforce {name}`.");
+    api.print(&api.put(&path, &edit).await?, |policy: Value| {
+        let done = match policy["mode"].as_str() {
+            _ if report.as_candidate => {
+                format!("The update runs in shadow, and {name} goes on enforcing. {next}")
+            }
+            Some("shadow") => format!("{name} runs in shadow. {next}"),
+            _ => format!("{name} is enforcing."),
+        };
+        say!("{}", safe(done));
     })
 }
 
