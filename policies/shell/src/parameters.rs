@@ -91,6 +91,7 @@ impl Reader {
             '-' | '=' if !is_surely_set => {
                 values.retain(|value| is_set(value) || !operation.starts_with(':'));
                 values.extend(operands);
+                self.defaulted.insert(format!("${}", name.to_ascii_lowercase()));
             }
             _ => {}
         }

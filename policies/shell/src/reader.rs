@@ -4,7 +4,7 @@ use crate::expansion::Context;
 use crate::variables::{FOLDER, Value, Variables, Word};
 use crate::{Command, Gap, Script, UNKNOWN};
 use rable::{ListItem, ListOperator, Node, NodeKind};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 /// Of compound commands, substitutions and shells within each other.
@@ -24,6 +24,8 @@ pub struct Reader {
     /// Every body that a name has been given.
     pub functions: BTreeMap<String, Vec<Rc<Node>>>,
     pub active_functions: Vec<String>,
+    /// The variables that were given a default, as `$name` in lower case.
+    pub defaulted: BTreeSet<String>,
     /// What the script has written, by path.
     pub files: BTreeMap<String, Word>,
     /// The scripts in `>(…)` that wait for their input, by path.
@@ -48,6 +50,7 @@ impl Reader {
             variables: Variables::default(),
             functions: BTreeMap::new(),
             active_functions: Vec::new(),
+            defaulted: BTreeSet::new(),
             files: BTreeMap::new(),
             file_readers: BTreeMap::new(),
             sources_of_code: Vec::new(),

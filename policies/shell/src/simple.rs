@@ -109,7 +109,8 @@ impl Reader {
         let program = program_name(&first.text);
         // A function's arguments are seen where it is called.
         let is_parameter = !self.active_functions.is_empty() && matches!(&*program, "$@" | "$*" | "$1");
-        if is_computed(&program) || !is_parameter && is_from_outside(&program, &words[1..]) {
+        let is_told = is_parameter || self.defaulted.contains(&program);
+        if is_computed(&program) || !is_told && is_from_outside(&program, &words[1..]) {
             self.note(Gap::ComputedProgram);
         }
         // A variable that was not set may be empty or a wrapper, as in `$SUDO rm`.
