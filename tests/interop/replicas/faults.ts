@@ -89,7 +89,10 @@ export async function outage({ postgres, replicas, upstream, newKey, everywhere 
 export async function ruleSavedDuringOutage({ postgres, replicas, newKey, everywhere }: Cluster) {
   const key = await newKey("waiting");
   await postgres.stop();
-  const rules = [{ tool_name_glob: "shop.note", verdict: "deny", reason: "urgent" }, ...RULES.rules];
+  const rules = [
+    { tool_name_glob: "shop.note", verdict: "deny", reason: "urgent" },
+    ...RULES.rules,
+  ];
   for (const replica of replicas) replica.write("rules.json", JSON.stringify({ ...RULES, rules }));
   await everywhere(async (replica) => assert.equal(await replica.readiness(), 503));
 
