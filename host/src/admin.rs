@@ -5,11 +5,11 @@ mod metrics;
 mod openapi;
 pub mod routes;
 
-use crate::auth::{self, Principal};
-use crate::config::Bytes;
-use crate::control::{Control, Error, Precondition, require};
-use crate::listener::{self, Handler, Response, problem};
-use crate::store::Role;
+use crate::base::config::Bytes;
+use crate::base::listener::{self, Handler, Response, problem};
+use crate::manage::{Control, Error, Precondition, require};
+use crate::state::auth::{self, Principal};
+use crate::state::store::Role;
 use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode};
 use routes::{Asked, Route};

@@ -1,18 +1,18 @@
 //! Wiring, reload and shutdown.
 
 use crate::admin::Admin;
-use crate::config::Config;
-use crate::config::watch::Watcher;
-use crate::control::Control;
-use crate::counters::Counters;
-use crate::egress::Egress;
-use crate::gateway::Gateway;
-use crate::journal::Journal;
-use crate::listener::Listener;
-use crate::pipeline::{Pipeline, Usage};
-use crate::registry::{Published, Registry};
-use crate::sandbox::Sandbox;
-use crate::workspace::{self, Presence};
+use crate::base::config::Config;
+use crate::base::config::watch::Watcher;
+use crate::base::egress::Egress;
+use crate::base::listener::Listener;
+use crate::engine::pipeline::{Pipeline, Usage};
+use crate::engine::registry::{Published, Registry};
+use crate::engine::sandbox::Sandbox;
+use crate::manage::Control;
+use crate::proxy::downstream::Gateway;
+use crate::state::counters::Counters;
+use crate::state::journal::Journal;
+use crate::state::workspace::{self, Presence};
 use anyhow::{Result, anyhow};
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -26,7 +26,7 @@ mod workbench;
 mod workspace;
 
 use crate::app::App;
-use crate::config::{Config, LogFormat};
+use crate::base::config::{Config, LogFormat};
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use mimalloc::sys::mi_option_purge_delay;
@@ -145,7 +145,7 @@ enum Command {
     /// Answer Claude Code's hooks
     #[command(after_help = "Example:\n  callgate hook install")]
     Hook(hook::Hook),
-    #[command(name = crate::sandbox::prepare::COMMAND, hide = true)]
+    #[command(name = crate::engine::sandbox::prepare::COMMAND, hide = true)]
     Prepare,
 }
 
@@ -179,7 +179,7 @@ pub fn main() -> ExitCode {
 
 fn run(global: &Global, command: Command) -> Outcome {
     let workers = match command {
-        Command::Prepare => return Ok(crate::sandbox::prepare::serve()?),
+        Command::Prepare => return Ok(crate::engine::sandbox::prepare::serve()?),
         Command::Scan(scan) => return scan.run(global),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -233,7 +233,7 @@ async fn serve(global: &Global, detached: bool) -> Outcome {
         rustix::process::setsid()?;
     }
     let config = global.load()?;
-    crate::telemetry::start_logging(config.log_format, tracing::Level::INFO);
+    crate::base::log::start(config.log_format, tracing::Level::INFO);
     // What the start frees goes back at once. Kept, it would end up under small, lasting allocations.
     let usual_delay = mimalloc::option_get(mi_option_purge_delay);
     mimalloc::option_set(mi_option_purge_delay, 0);
@@ -243,8 +243,7 @@ async fn serve(global: &Global, detached: bool) -> Outcome {
     for file in &app.new_keys {
         tracing::info!("created {}", file.display());
     }
-    if let Some(key_file) = app.new_keys.iter().find(|file| file.ends_with(crate::control::keys::AGENT_FILE))
-    {
+    if let Some(key_file) = app.new_keys.iter().find(|file| file.ends_with(crate::manage::keys::AGENT_FILE)) {
         // With `event_sink = "-"`, standard output is for JSON Lines alone.
         match app.control.config().log_format {
             LogFormat::Text => {

@@ -1,10 +1,10 @@
 //! The sandbox alone: instantiate, evaluate and drop, from the caller's side.
 
 use crate::{median, rig, workload};
-use callgate::control::modules::Draft;
-use callgate::registry::Policy;
-use callgate::sandbox::{Sandbox, Subject};
-use callgate::seal::Key;
+use callgate::base::seal::Key;
+use callgate::engine::registry::Policy;
+use callgate::engine::sandbox::{Sandbox, Subject};
+use callgate::manage::modules::Draft;
 use callgate_core::json::Shared;
 use serde_json::json;
 use std::sync::Arc;

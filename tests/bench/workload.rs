@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-const CODE: &str = include_str!("../../host/src/upstream/http.rs");
+const CODE: &str = include_str!("../../policies/rules/src/rule.rs");
 
 /// Rules on arguments, none of which matches. They are spread evenly over `tools` tools.
 pub fn rules(count: usize, tools: usize, default: &str) -> Value {

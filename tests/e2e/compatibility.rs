@@ -94,7 +94,7 @@ fn a_store_journal_backup_or_pack_of_a_later_format_is_refused_untouched() {
     let workspace = records.get(("workspace", "workspace")).unwrap().unwrap().value().to_vec();
     let later = String::from_utf8(workspace)
         .unwrap()
-        .replace("\"format\":1", &format!("\"format\":{}", callgate::store::FORMAT + 1));
+        .replace("\"format\":1", &format!("\"format\":{}", callgate::state::store::FORMAT + 1));
     records.insert(("workspace", "workspace"), later.as_bytes()).unwrap();
     drop(records);
     transaction.commit().unwrap();

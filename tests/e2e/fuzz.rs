@@ -1,8 +1,8 @@
 //! Seeded mutation fuzzing of the parsers written here. `CALLGATE_FUZZ_SECONDS` runs each for that
 //! long from a random seed, which a failure prints with its input.
 
-use callgate::egress::Decoder;
-use callgate::packs::Pack;
+use callgate::base::egress::Decoder;
+use callgate::engine::packs::Pack;
 use callgate_core::baseline::{Definitions, Fingerprint, Lens, diff::diff};
 use callgate_core::json::{self, Document, Redaction, Shared, TextKind, Walk, canonical};
 use callgate_core::mcp::schema::Declared;

@@ -1,22 +1,22 @@
 //! States that the binary cannot be brought into from outside.
 
 use crate::support::*;
-use callgate::auth::Principal;
-use callgate::config::Config;
-use callgate::control::Control;
-use callgate::counters::Counters;
-use callgate::egress::Egress;
-use callgate::journal::Journal;
-use callgate::pipeline::{Call, Inspected, Pipeline, SelfDispatching, Target};
-use callgate::registry::{Published, Registry};
-use callgate::sandbox::Sandbox;
-use callgate::store::{Amount, Role};
+use callgate::base::config::Config;
+use callgate::base::egress::Egress;
+use callgate::engine::pipeline::{Call, Inspected, Pipeline, SelfDispatching, Target};
+use callgate::engine::registry::{Published, Registry};
+use callgate::engine::sandbox::Sandbox;
+use callgate::manage::Control;
+use callgate::state::auth::Principal;
+use callgate::state::counters::Counters;
+use callgate::state::journal::Journal;
+use callgate::state::store::{Amount, Role};
 use callgate_core::json::Shared;
 use std::sync::Arc;
 
 async fn start(home: &Home, counters: Counters) -> Arc<Control> {
     let config = Arc::new(Config::load(Some(&home.path("callgate.toml"))).unwrap());
-    let (_, store) = callgate::workspace::open(&config).await.unwrap();
+    let (_, store) = callgate::state::workspace::open(&config).await.unwrap();
     let journal = Journal::open(&config.data_dir, Arc::clone(&store)).await.unwrap();
     let writer = Arc::clone(&journal);
     tokio::spawn(async move { writer.run().await });
@@ -29,7 +29,7 @@ async fn start(home: &Home, counters: Counters) -> Arc<Control> {
         usage: Default::default(),
         draining: Default::default(),
     };
-    let cache_key = callgate::seal::Key::from_hex(&home.environment[0].1).unwrap();
+    let cache_key = callgate::base::seal::Key::from_hex(&home.environment[0].1).unwrap();
     let sandbox =
         Sandbox::new(env!("CARGO_BIN_EXE_callgate").into(), config.cache_dir(), &cache_key).unwrap();
     let control = Control::new(Arc::new(pipeline), sandbox, Egress::new(None).unwrap());

@@ -40,7 +40,7 @@ fn the_reference_is_what_the_code_generates() {
     let settings =
         schemars::generate::SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
     keys(
-        &settings.into_generator().into_root_schema_for::<callgate::config::Config>().to_value(),
+        &settings.into_generator().into_root_schema_for::<callgate::base::config::Config>().to_value(),
         "",
         &mut page,
     );

@@ -93,7 +93,7 @@ fn a_callback_decides_once_and_a_forged_stale_or_replayed_one_is_refused() {
         MODERN,
     );
     let [id, other] = [1, 2].map(|page| hold_id(&agent.call("notes.delete", json!({ "page": page }))));
-    let now = callgate::telemetry::now() / 1000;
+    let now = callgate::base::clock::now() / 1000;
     let by = |reviewer: &str| json!({ "decision": "approve", "reviewer": reviewer }).to_string();
     let post = |hold: &str, time: u64, body: &str, signature: &str| {
         let headers = [("webhook-timestamp", &*time.to_string()), ("webhook-signature", signature)];

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use base64::prelude::*;
-use callgate::packs::{Signed, trust::Trust};
+use callgate::engine::packs::{Signed, trust::Trust};
 
 const SETTINGS: &str = "
 default_verdict: allow
@@ -118,7 +118,7 @@ fn a_change_to_any_byte_of_a_pack_keeps_it_out() {
         (std::fs::read(gateway.home.path(&file)).unwrap(), gateway.home.read("one.pack.minisig"));
     let trust = format!("[trust.acme]\nkeys = ['{}']", gateway.home.read("acme.pub").lines().last().unwrap());
     let config =
-        callgate::config::Config::load(Some(gateway.home.write("trust.toml", trust).as_ref())).unwrap();
+        callgate::base::config::Config::load(Some(gateway.home.write("trust.toml", trust).as_ref())).unwrap();
     let admits = |bytes: &[u8]| {
         let signed = Signed { bytes: bytes.into(), signature: Some(signature.clone()) };
         Trust { config: &config, state: &Default::default() }.admit(&signed, 0).is_ok()

@@ -1,11 +1,11 @@
 //! The console's files and its sign-in. All else that it does goes through the API.
 
 use super::refusal;
-use crate::auth::Principal;
-use crate::config::Bytes;
-use crate::control::sessions::SESSION_LIFETIME;
-use crate::control::{Control, Error};
-use crate::listener::{self, Response, header_text, problem, with_header};
+use crate::base::config::Bytes;
+use crate::base::listener::{self, Response, header_text, problem, with_header};
+use crate::manage::sessions::SESSION_LIFETIME;
+use crate::manage::{Control, Error};
+use crate::state::auth::Principal;
 use hyper::body::Incoming;
 use hyper::{HeaderMap, Method, Request, StatusCode};
 use include_dir::{Dir, include_dir};

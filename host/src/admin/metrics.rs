@@ -1,9 +1,9 @@
 //! Prometheus metrics. Every label's value is one that an operator chose, so their number is bounded.
 
-use crate::control::Control;
-use crate::pipeline::Usage;
-use crate::registry::PolicyStats;
-use crate::telemetry::now;
+use crate::base::clock::now;
+use crate::engine::pipeline::Usage;
+use crate::engine::registry::PolicyStats;
+use crate::manage::Control;
 use callgate_core::approval::HoldState;
 use callgate_core::verdict::Verdict;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -1,18 +1,18 @@
 //! The one table of the API. The router and the OpenAPI document both read it.
 
-use crate::auth::Principal;
-use crate::config::WebhookConfig;
-use crate::control::insights::OverviewRequest;
-use crate::control::keys::NewKey;
-use crate::control::logins::{LoginFinish, LoginStart, Whose};
-use crate::control::packs::PackEdit;
-use crate::control::secrets::SecretValue;
-use crate::control::trial::Trial;
-use crate::control::trust::NewRevocation;
-use crate::control::upkeep::NewWorkspaceKey;
-use crate::control::*;
-use crate::listener::{self, Response};
-use crate::store::{PublisherKey, Role};
+use crate::base::config::WebhookConfig;
+use crate::base::listener::{self, Response};
+use crate::manage::insights::OverviewRequest;
+use crate::manage::keys::NewKey;
+use crate::manage::logins::{LoginFinish, LoginStart, Whose};
+use crate::manage::packs::PackEdit;
+use crate::manage::secrets::SecretValue;
+use crate::manage::trial::Trial;
+use crate::manage::trust::NewRevocation;
+use crate::manage::upkeep::NewWorkspaceKey;
+use crate::manage::*;
+use crate::state::auth::Principal;
+use crate::state::store::{PublisherKey, Role};
 use callgate_core::json::Document;
 use futures_util::future::BoxFuture;
 use hyper::{Method, StatusCode};

@@ -2,10 +2,10 @@
 
 use super::{Global, output};
 use crate::admin::API;
-use crate::config::Config;
-use crate::control::keys::ADMIN_FILE;
-use crate::egress::{Channel, Egress, Guard, Outbound, Reply};
-use crate::workspace::Presence;
+use crate::base::config::Config;
+use crate::base::egress::{Channel, Egress, Guard, Outbound, Reply};
+use crate::manage::keys::ADMIN_FILE;
+use crate::state::workspace::Presence;
 use anyhow::{Context, Result, anyhow, bail};
 use callgate_core::json::{self, Document};
 use hyper::{Method, StatusCode};
@@ -85,7 +85,7 @@ impl Api {
                 let file = config.data_dir.join(ADMIN_FILE);
                 let found = explicit
                     .clone()
-                    .or_else(crate::auth::admin_token_from_environment)
+                    .or_else(crate::state::auth::admin_token_from_environment)
                     .or_else(|| std::fs::read_to_string(&file).ok());
                 (
                     presence.admin_url,

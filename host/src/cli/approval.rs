@@ -3,8 +3,8 @@
 use super::api::{Api, segment};
 use super::output::{self, BOLD, DIM, paint, safe, state};
 use super::{Global, Outcome};
-use crate::config::Span;
-use crate::control::HoldView;
+use crate::base::config::Span;
+use crate::manage::HoldView;
 use callgate_core::approval::HoldState;
 use callgate_core::verdict::Source;
 use serde_json::json;

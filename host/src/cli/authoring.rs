@@ -4,11 +4,11 @@ use super::api::Api;
 use super::output::{self, BOLD, DIM, GREEN, RED, YELLOW, cell, paint, safe, state};
 use super::workbench::{Choice, Workbench};
 use super::{Global, Outcome};
-use crate::config::Source;
-use crate::control::policy_tests::{Case, Moment, TestFile};
-use crate::control::trial::{Explanation, Trial};
-use crate::packs::folder;
-use crate::pipeline::judge_subject;
+use crate::base::config::Source;
+use crate::engine::packs::folder;
+use crate::engine::pipeline::judge_subject;
+use crate::manage::policy_tests::{Case, Moment, TestFile};
+use crate::manage::trial::{Explanation, Trial};
 use anyhow::{Context, Result, anyhow, bail};
 use callgate_core::json::Shared;
 use serde_json::json;
@@ -85,9 +85,11 @@ impl Check {
             Some(api) => {
                 api.list("discovered-tools").await?.items()?.iter().map(|tool| cell(&tool["tool"])).collect()
             }
-            None if crate::workspace::exists(&config) => {
-                let state =
-                    crate::workspace::open(&config).await.map(|(_, store)| store.state()).unwrap_or_default();
+            None if crate::state::workspace::exists(&config) => {
+                let state = crate::state::workspace::open(&config)
+                    .await
+                    .map(|(_, store)| store.state())
+                    .unwrap_or_default();
                 let baselines =
                     state.servers.iter().filter_map(|(name, record)| Some((name, record.pin.baseline()?)));
                 baselines
@@ -143,7 +145,7 @@ impl Eval {
             let policies = Workbench::chosen(global, &self.choice, None).await?.policies;
             let time = self
                 .time
-                .map_or(Ok(Moment(crate::telemetry::now())), Moment::try_from)
+                .map_or(Ok(Moment(crate::base::clock::now())), Moment::try_from)
                 .map_err(|cause| anyhow!(cause))?;
             let case = Case {
                 tool: tool.unwrap_or_default(),
@@ -154,7 +156,7 @@ impl Eval {
                 ..Case::default()
             };
             let mut subject = case.subject(&policies, true).await.with_arguments(arguments);
-            subject.protected = Arc::new(crate::registry::protected_places(&global.load()?));
+            subject.protected = Arc::new(crate::engine::registry::protected_places(&global.load()?));
             judge_subject(&policies, Arc::new(subject), Vec::new()).await.into()
         };
         if global.json {
@@ -267,7 +269,7 @@ impl Test {
                     "test": case.name.as_ref().unwrap_or(&case.tool), "policy": policy.name,
                     "median_us": micros(50), "p99_us": micros(99), "time_limit": limits.timeout,
                     "fuel": cost.0, "fuel_limit": policy.guest.fuel_for(subject.arguments.size()),
-                    "memory": crate::config::Bytes(cost.1), "memory_limit": limits.memory,
+                    "memory": crate::base::config::Bytes(cost.1), "memory_limit": limits.memory,
                 }));
             }
         }

@@ -4,7 +4,7 @@ use super::api::{Answer, Api};
 use super::output::{self, GREEN, RED, YELLOW, cell, paint, safe};
 use super::workbench::Workbench;
 use super::{Global, Outcome};
-use crate::control::lock::Lock;
+use crate::manage::lock::Lock;
 use callgate_core::baseline::{Fingerprint, Lens, SchemaStatus};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -35,8 +35,8 @@ impl Check {
                 );
             }
             None => {
-                let state = if crate::workspace::exists(&config) {
-                    crate::workspace::open(&config).await?.1.state()
+                let state = if crate::state::workspace::exists(&config) {
+                    crate::state::workspace::open(&config).await?.1.state()
                 } else {
                     Default::default()
                 };

@@ -3,9 +3,9 @@
 use super::api::problem_detail;
 use super::local::Link;
 use super::{Global, Outcome};
-use crate::config::Config;
-use crate::egress::{EventStream, Outbound, Reply};
-use crate::gateway::{PROJECT_HEADER, RELAYED_HEADER, SESSION_HEADER};
+use crate::base::config::Config;
+use crate::base::egress::{EventStream, Outbound, Reply};
+use crate::proxy::downstream::{PROJECT_HEADER, RELAYED_HEADER, SESSION_HEADER};
 use anyhow::{Result, bail};
 use callgate_core::json::{Document, Value, on_one_line};
 use callgate_core::mcp::{Message, RpcError, headers, meta};
@@ -64,7 +64,7 @@ impl Connect {
             config: global.load()?,
             path: self.server.map_or("/mcp".to_owned(), |server| format!("/mcp/{}", server)),
             project: project.and_then(|folder| Some(super::api::segment(folder.to_str()?))),
-            name: crate::seal::random_id("connect"),
+            name: crate::base::seal::random_id("connect"),
             state: Mutex::default(),
             output: Mutex::new(tokio::io::stdout()),
         });

@@ -6,12 +6,12 @@ use super::Outcome;
 use super::local::Link;
 use super::output::{BOLD, DIM, paint, safe, state};
 use crate::app::App;
-use crate::auth::{self, Principal};
-use crate::config::{Config, LogFormat};
-use crate::control::keys::AGENT_FILE;
-use crate::control::{Decision, EventFilter, HoldFilter, ProbeRequest, SchemaApproval};
-use crate::listener::Listener;
-use crate::store::Role;
+use crate::base::config::{Config, LogFormat};
+use crate::base::listener::Listener;
+use crate::manage::keys::AGENT_FILE;
+use crate::manage::{Decision, EventFilter, HoldFilter, ProbeRequest, SchemaApproval};
+use crate::state::auth::{self, Principal};
+use crate::state::store::Role;
 use anyhow::{Context, Result, anyhow};
 use callgate_core::mcp::{Revision, headers, meta};
 use hyper::Method;
@@ -36,7 +36,7 @@ struct Tour<'a> {
 
 impl Demo {
     pub async fn run(self) -> Outcome {
-        crate::telemetry::start_logging(LogFormat::Text, tracing::Level::ERROR);
+        crate::base::log::start(LogFormat::Text, tracing::Level::ERROR);
         let (notes, folder) =
             (Arc::new(Notes::default()), tempfile::Builder::new().prefix("callgate-demo-").tempdir()?);
         let sample =

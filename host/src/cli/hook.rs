@@ -13,7 +13,7 @@ use super::api::problem_detail;
 use super::import::client_file::ClientFile;
 use super::local::Link;
 use super::{Global, Outcome, output};
-use crate::config::Config;
+use crate::base::config::Config;
 use anyhow::{Context, Result, anyhow, bail};
 use callgate_core::json::{self, Object, Shared};
 use callgate_core::text::without_bom;
@@ -125,8 +125,9 @@ async fn evaluate(
         (false, None) => request,
     };
     let project = super::api::segment(&folder.to_string_lossy());
-    let outbound =
-        link.outbound(Method::POST, request.finish()).with(crate::gateway::PROJECT_HEADER, &project);
+    let outbound = link
+        .outbound(Method::POST, request.finish())
+        .with(crate::proxy::downstream::PROJECT_HEADER, &project);
     let mut reply = link.channel.send(outbound).await?;
     let body = reply.text(MOST_BYTES as usize).await?;
     if !reply.status.is_success() {
@@ -143,9 +144,10 @@ async fn evaluate(
             "firewall sanitize: {reason}. The call may run only with these arguments: {}",
             answer["arguments"]
         )),
-        Some("pending_approval") => {
-            Some(crate::gateway::held_message(answer["approval_id"].as_str().unwrap_or_default(), reason))
-        }
+        Some("pending_approval") => Some(crate::proxy::downstream::held_message(
+            answer["approval_id"].as_str().unwrap_or_default(),
+            reason,
+        )),
         _ => Some(format!("firewall deny: {reason}")),
     })
 }

@@ -9,8 +9,8 @@ mod variables;
 
 use super::output::{self, GREEN, YELLOW, paint, safe};
 use super::{Global, Outcome};
-use crate::config::Config;
-use crate::egress::Outbound;
+use crate::base::config::Config;
+use crate::base::egress::Outbound;
 use anyhow::{Context, Result, bail};
 use client_file::{ClientFile, Entry};
 use config_file::ConfigFile;
@@ -68,7 +68,7 @@ impl Import {
                         claimed.contains(&(entry.folder.clone(), known.to_owned()))
                             || entries.iter().any(|other| other.name == known && other.folder == entry.folder)
                     };
-                    let key = crate::workspace::key(&config.data_dir)?;
+                    let key = crate::state::workspace::key(&config.data_dir)?;
                     let (name, sealed) = file.add_server(&entry.name, &converted, &key, is_anothers)?;
                     claimed.insert((entry.folder.clone(), name.clone()));
                     rewrites.push((entry, client.connecting(entry, &name, &config)?));
@@ -184,7 +184,7 @@ impl Entry {
                 || Path::new(command).canonicalize().ok()
                     == std::env::current_exe().and_then(|own| own.canonicalize()).ok()
         };
-        let listener = crate::workspace::Presence::find(&config.data_dir)
+        let listener = crate::state::workspace::Presence::find(&config.data_dir)
             .map_or(format!("http://{}", config.listen), |presence| presence.url);
         let is_this_gateway = |url: &str| {
             url.replace("//localhost:", "//127.0.0.1:")

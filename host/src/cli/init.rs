@@ -2,7 +2,7 @@
 
 use super::output::safe;
 use super::{Global, Outcome};
-use crate::config::Config;
+use crate::base::config::Config;
 use anyhow::{Context, bail};
 
 #[derive(clap::Args)]

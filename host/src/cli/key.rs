@@ -3,10 +3,10 @@
 use super::api::{Answer, Api, segment};
 use super::output::{self, cell};
 use super::{Global, LOCAL, Outcome};
-use crate::config::NOT_UTF8;
-use crate::config::{Config, Span};
-use crate::control::{Paging, secrets};
-use crate::store::Role;
+use crate::base::config::NOT_UTF8;
+use crate::base::config::{Config, Span};
+use crate::manage::{Paging, secrets};
+use crate::state::store::Role;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use std::io::{IsTerminal, Read};
@@ -112,7 +112,7 @@ impl SecretCommand {
                     Some(api) => api.list("secrets").await?,
                     None => Answer(
                         json!(secrets::list(
-                            &crate::workspace::open(&config).await?.1.state(),
+                            &crate::state::workspace::open(&config).await?.1.state(),
                             &Paging::all()
                         )?)
                         .to_string(),
@@ -142,7 +142,7 @@ pub async fn set_secrets(
     values: &[(String, Option<String>)],
 ) -> Result<()> {
     let Some(api) = Api::if_running(global, config)? else {
-        let (_, store) = crate::workspace::open(config).await?;
+        let (_, store) = crate::state::workspace::open(config).await?;
         return Ok(store
             .transact(|change| {
                 values

@@ -1,11 +1,11 @@
 //! An agent's way to the gateway: a remote one, or the local one, which is started if need be.
 
 use super::api::{channel, variable};
-use crate::config::Config;
-use crate::control::keys::AGENT_FILE;
-use crate::egress::{Channel, Outbound};
-use crate::gateway::LOCAL_HEADER;
-use crate::workspace::{self, Presence};
+use crate::base::config::Config;
+use crate::base::egress::{Channel, Outbound};
+use crate::manage::keys::AGENT_FILE;
+use crate::proxy::downstream::LOCAL_HEADER;
+use crate::state::workspace::{self, Presence};
 use anyhow::{Context, Result, bail};
 use hyper::Method;
 use std::os::unix::fs::OpenOptionsExt;
@@ -101,7 +101,7 @@ pub async fn start(config: &Config) -> Result<Presence> {
         };
         ended = ended.or(child.try_wait()?);
         // If the store is busy, another gateway is on its way up.
-        if ended.is_some() && !log()?.contains(&crate::store::StoreError::Busy.to_string())
+        if ended.is_some() && !log()?.contains(&crate::state::store::StoreError::Busy.to_string())
             || started.elapsed() > LONGEST_START
         {
             bail!("the gateway did not start: {}", log()?.trim());

@@ -4,12 +4,12 @@ mod install;
 
 use super::output::{self, safe};
 use super::{Global, Outcome, workbench};
-use crate::config::{PolicyLimits, Source};
-use crate::control::packs::prepare;
-use crate::control::policy_tests::TestFile;
-use crate::egress::Egress;
-use crate::packs::signature::{self, PublicKey, Signature};
-use crate::packs::{self, Pack, PackError, Reference, Signed, overrides};
+use crate::base::config::{PolicyLimits, Source};
+use crate::base::egress::Egress;
+use crate::engine::packs::signature::{self, PublicKey, Signature};
+use crate::engine::packs::{self, Pack, PackError, Reference, Signed, overrides};
+use crate::manage::packs::prepare;
+use crate::manage::policy_tests::TestFile;
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
 use std::io::IsTerminal;
@@ -120,7 +120,7 @@ impl PackCommand {
                 let (key, signed) = (public_key(&key)?, fetch(global, &file).await?);
                 key.verify(&signed.bytes, &Signature::parse(signed.signature.as_deref())?)?;
                 let pack = Pack::read(signed.bytes)?;
-                pack.manifest.check_fit(crate::telemetry::now())?;
+                pack.manifest.check_fit(crate::base::clock::now())?;
                 (
                     summary(&pack),
                     format!("{} {} is signed by key {}", pack.manifest.id(), pack.manifest.version, key.id()),
@@ -173,7 +173,8 @@ fn keygen(name: &Path, no_password: bool) -> Result<(Value, String)> {
         bail!("the two passwords differ");
     }
     let (public, secret) = signature::generate(chosen.filter(|password| !password.is_empty()))?;
-    crate::seal::write_private(&secret_file, secret.as_bytes()).context(secret_file.display().to_string())?;
+    crate::base::seal::write_private(&secret_file, secret.as_bytes())
+        .context(secret_file.display().to_string())?;
     write(&public_file, public.as_bytes())?;
     let key = PublicKey::parse(&public)?;
     let (secret_file, public_file) = (secret_file.display(), public_file.display());

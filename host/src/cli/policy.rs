@@ -3,8 +3,8 @@
 use super::api::{Api, segment};
 use super::output::{self, safe};
 use super::{Global, Outcome, authoring, scaffold};
-use crate::config::{Grant, PolicyMode, Source};
-use crate::control::{EventFilter, PolicyEdit, ReplayReport, ReplayRequest, modules};
+use crate::base::config::{Grant, PolicyMode, Source};
+use crate::manage::{EventFilter, PolicyEdit, ReplayReport, ReplayRequest, modules};
 use anyhow::{Result, anyhow};
 use base64::prelude::*;
 use serde_json::{Value, json};

@@ -2,8 +2,8 @@
 
 use super::output::{self, BOLD, name_of, paint, state};
 use super::{Global, Outcome};
-use crate::config::Source;
-use crate::control::folders;
+use crate::base::config::Source;
+use crate::manage::folders;
 use anyhow::bail;
 use callgate_core::baseline::Definitions;
 use callgate_core::json::{Document, Kind, Value};
@@ -94,8 +94,8 @@ fn scan_path(path: &Path, is_named: bool) -> Option<Scanned> {
             folders::read(folder.insert(path.to_owned()))
         }
         Some("md") if is_named => {
-            let part =
-                crate::config::Source::read(path).map(|file| Part::of_file("SKILL.md", file.text.into()));
+            let part = crate::base::config::Source::read(path)
+                .map(|file| Part::of_file("SKILL.md", file.text.into()));
             part.map_or_else(
                 |error| Content::unreadable(&name, error),
                 |part| Content { parts: vec![part], ..Content::default() },

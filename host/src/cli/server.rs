@@ -6,7 +6,7 @@ mod login;
 use super::api::{Api, segment};
 use super::output::{self, BOLD, DIM, GREEN, RED, paint, safe};
 use super::{Global, Outcome};
-use crate::control::{ApprovalEffect, DiffView};
+use crate::manage::{ApprovalEffect, DiffView};
 use anyhow::Result;
 use callgate_core::baseline::SchemaStatus;
 use callgate_core::baseline::diff::{Change, Edit, FieldChange};
@@ -186,7 +186,7 @@ impl ServerCommand {
                 if let Some(file) = token_file {
                     (server["auth_mode"], server["auth_json"]) = (
                         "bearer".into(),
-                        json!({ "token": crate::config::Source::read(&file)?.text.trim() }),
+                        json!({ "token": crate::base::config::Source::read(&file)?.text.trim() }),
                     );
                 }
                 api.for_a_person()?.post("mcp_servers", &server).await?
@@ -222,7 +222,7 @@ impl ServerCommand {
 fn print_server(server: &Value) {
     output::fields(server, &FIELDS);
     if let Ok(quarantine) =
-        serde_json::from_value::<crate::control::QuarantineView>(server["quarantine"].clone())
+        serde_json::from_value::<crate::manage::QuarantineView>(server["quarantine"].clone())
     {
         say!("{}", safe(quarantine));
     }

@@ -3,8 +3,8 @@
 use super::api::{Answer, Api, segment};
 use super::output::{self, BOLD, DIM, name_of, paint, safe, state};
 use super::{Global, Outcome};
-use crate::config::Source;
-use crate::control::{SkillText, SkillView, folders};
+use crate::base::config::Source;
+use crate::manage::{SkillText, SkillView, folders};
 use anyhow::{Result, bail};
 use callgate_core::digest::Digest;
 use callgate_core::skill::scan::{Finding, Severity};

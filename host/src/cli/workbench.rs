@@ -2,15 +2,15 @@
 
 use super::Global;
 use super::output::safe;
-use crate::config::{Config, Grant, PolicyConfig, PolicyMode, Source};
-use crate::control::modules::Draft;
-use crate::control::packs::prepare;
-use crate::control::policy_tests::TestFile;
-use crate::egress::Egress;
-use crate::packs::Pack;
-use crate::packs::trust::Trust;
-use crate::registry::Policy;
-use crate::sandbox::{Fault, Sandbox};
+use crate::base::config::{Config, Grant, PolicyConfig, PolicyMode, Source};
+use crate::base::egress::Egress;
+use crate::engine::packs::Pack;
+use crate::engine::packs::trust::Trust;
+use crate::engine::registry::Policy;
+use crate::engine::sandbox::{Fault, Sandbox};
+use crate::manage::modules::Draft;
+use crate::manage::packs::prepare;
+use crate::manage::policy_tests::TestFile;
 use anyhow::{Result, anyhow, bail};
 use callgate_core::globs::Globs;
 use etcetera::BaseStrategy;
@@ -56,7 +56,7 @@ impl Workbench {
             Self::load(config, candidates).await?;
         }
         let defaults =
-            crate::control::modules::DEFAULTS.into_iter().filter(|name| !config.policies.contains_key(*name));
+            crate::manage::modules::DEFAULTS.into_iter().filter(|name| !config.policies.contains_key(*name));
         drafts.extend(defaults.map(|name| (name.to_owned(), Draft::named(name))));
         drafts.sort_by(|a, b| a.0.cmp(&b.0));
         Self::load(config, drafts).await
@@ -68,7 +68,7 @@ impl Workbench {
         let signed = prepare::fetch_pinned(&egress, policy, config).await?;
         let pack = Pack::read(Arc::clone(&signed.bytes))?;
         if config.trust.contains_key(&pack.manifest.publisher) {
-            Trust { config, state: &Default::default() }.admit(&signed, crate::telemetry::now())?;
+            Trust { config, state: &Default::default() }.admit(&signed, crate::base::clock::now())?;
         }
         let choices = prepare::Choices::declared(policy, &base);
         Ok(prepare::draft(&pack, "", base, &choices)?)
@@ -142,7 +142,7 @@ impl Workbench {
 
     /// The pack as it would be built, with the grants that it asks for and no others.
     async fn of_pack(config: &Config, folder: &Path) -> Result<Self> {
-        let built = crate::packs::folder::build(folder)?;
+        let built = crate::engine::packs::folder::build(folder)?;
         let draft = prepare::draft_under_test(&built.pack, &Default::default(), built.settings)?;
         let manifest = &built.pack.manifest;
         let origin = format!("the pack {} {} in {}", manifest.id(), manifest.version, folder.display());
@@ -155,7 +155,7 @@ impl Workbench {
         let guests =
             futures_util::future::try_join_all(drafts.iter().map(|(_, draft)| draft.load(&sandbox, None)))
                 .await?;
-        let policy = |((name, draft), guest): (&(String, Draft), Arc<crate::sandbox::Guest>)| {
+        let policy = |((name, draft), guest): (&(String, Draft), Arc<crate::engine::sandbox::Guest>)| {
             let name = if name.is_empty() { safe(&guest.described.manifest.name) } else { name.clone() };
             Policy::new(&name, 0, false, Arc::new(draft.spec.clone()), guest)
         };
@@ -200,9 +200,9 @@ impl Workbench {
 
 /// The gateway's own cache where its key is at hand, so that what was checked starts at once.
 pub fn sandbox(config: &Config) -> Result<Sandbox> {
-    let has_key = crate::workspace::existing_key(&config.data_dir)?.is_some();
+    let has_key = crate::state::workspace::existing_key(&config.data_dir)?.is_some();
     let own = etcetera::choose_base_strategy()?.cache_dir().join("callgate/policies");
     let (key_folder, cache) =
         if has_key { (&config.data_dir, config.cache_dir()) } else { (&own, own.clone()) };
-    Ok(Sandbox::new(Sandbox::own_program(), cache, &crate::workspace::key(key_folder)?)?)
+    Ok(Sandbox::new(Sandbox::own_program(), cache, &crate::state::workspace::key(key_folder)?)?)
 }

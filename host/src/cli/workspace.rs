@@ -43,7 +43,7 @@ impl Backup {
 
 impl Restore {
     pub async fn run(self, global: &Global) -> Outcome {
-        let restored = crate::workspace::restore(&global.load()?, &self.file, LOCAL).await?;
+        let restored = crate::state::workspace::restore(&global.load()?, &self.file, LOCAL).await?;
         match global.json {
             true => output::json_of(&restored)?,
             false => say!(

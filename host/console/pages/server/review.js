@@ -64,12 +64,15 @@ function summary({ changes, findings, reverted, project }) {
     return `${subject === "instructions" ? "Instructions" : counted(alike.length, subject)} ${change}`;
   });
   const place = project ? ` in its process for ${project}` : "";
-  const extent = edits.length > 0 ? `${edits.join(", ")}${place}.` : "Nothing differs from the baseline.";
+  const extent =
+    edits.length > 0 ? `${edits.join(", ")}${place}.` : "Nothing differs from the baseline.";
   const serious = findings.filter(isSerious).length;
   if (reverted) {
     return notice(
       "warn",
-      project ? "No running process lists these changes now" : "The server changed, and then changed back",
+      project
+        ? "No running process lists these changes now"
+        : "The server changed, and then changed back",
       `${extent} That is what closed it. Approving keeps the baseline, without these changes.`,
     );
   }

@@ -1,7 +1,7 @@
 //! The demo's sample MCP server.
 
-use crate::config::Bytes;
-use crate::listener::{self, Handler, Response};
+use crate::base::config::Bytes;
+use crate::base::listener::{self, Handler, Response};
 use callgate_core::mcp::{Revision, RpcError};
 use hyper::body::Incoming;
 use hyper::{Request, StatusCode};

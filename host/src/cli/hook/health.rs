@@ -2,9 +2,9 @@
 
 use super::event::EVENTS;
 use super::install::HOOK_COMMAND;
+use crate::base::config::{Config, Source};
 use crate::cli::import::client_file::claude_home;
-use crate::config::{Config, Source};
-use crate::workspace::hook_settings_files;
+use crate::state::workspace::hook_settings_files;
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

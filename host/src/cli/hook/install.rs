@@ -2,12 +2,12 @@
 
 use super::event::EVENTS;
 use super::{health, skills};
+use crate::base::config::{Config, Source};
 use crate::cli::api::Api;
 use crate::cli::import::{config_file::ConfigFile, replace_file};
 use crate::cli::output::{YELLOW, paint, safe};
 use crate::cli::{Global, Outcome, local, skill};
-use crate::config::{Config, Source};
-use crate::workspace;
+use crate::state::workspace;
 use anyhow::{Context, Result};
 use jsonc_parser::cst::CstRootNode;
 use jsonc_parser::{ParseOptions, json};
@@ -100,7 +100,7 @@ fn note_settings(config: &Config, settings: &Path, has_hook: bool) -> Result<()>
     let others = earlier.iter().map(PathBuf::as_path).filter(|known| *known != settings);
     let files: Vec<&Path> = others.chain(has_hook.then_some(settings)).collect();
     if files != earlier {
-        crate::seal::write_private(
+        crate::base::seal::write_private(
             &config.data_dir.join(workspace::HOOKS_FILE),
             &serde_json::to_vec(&files)?,
         )?;

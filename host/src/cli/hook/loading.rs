@@ -2,7 +2,7 @@
 //!
 //! Where several bear a name, all of them count, since the client may load any.
 
-use crate::control::folders::{self, PromptFile, PromptKind};
+use crate::manage::folders::{self, PromptFile, PromptKind};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 

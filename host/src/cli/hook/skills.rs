@@ -1,9 +1,9 @@
 //! Works out which skills a call loads or reaches into. The model is never asked.
 
 use super::loading::{DEFAULT_SUBAGENT, Installed};
+use crate::base::config::Config;
 use crate::cli::import::client_file::claude_home;
-use crate::config::Config;
-use crate::control::folders::{self, PromptFile};
+use crate::manage::folders::{self, PromptFile};
 use callgate_core::json::{TextKind, Value, Walk};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

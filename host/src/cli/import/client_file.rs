@@ -1,6 +1,6 @@
 //! A client's MCP config: finding its entries, and replacing some while every other byte stays.
 
-use crate::config::{Config, Source};
+use crate::base::config::{Config, Source};
 use anyhow::{Context, Result, anyhow};
 use jsonc_parser::common::Ranged;
 use serde_json::{Value, json};

@@ -2,9 +2,9 @@
 
 use super::convert::{Converted, SECRET_MARK};
 use super::sameness;
+use crate::base::config::{Config, ServerConfig, Source};
+use crate::base::seal::Key;
 use crate::cli::Global;
-use crate::config::{Config, ServerConfig, Source};
-use crate::seal::Key;
 use anyhow::{Context, Result};
 use callgate_core::mcp::names;
 use serde_json::Value;

@@ -152,7 +152,7 @@ impl Converter<'_> {
         let fields = &self.entry.fields;
         let expanded = variables::expand(url, Field::Plain, self.client, self.entry)?;
         let parsed =
-            crate::config::web_url(&expanded).map_err(|_| "its transport is neither HTTP nor stdio")?;
+            crate::base::config::web_url(&expanded).map_err(|_| "its transport is neither HTTP nor stdio")?;
         let is_sse = fields["type"].as_str().is_some_and(|kind| kind.eq_ignore_ascii_case("sse"));
         let has_token_in_path = parsed
             .path()
@@ -209,13 +209,13 @@ impl Converter<'_> {
         let looks_random = value.len() >= 24
             && value.chars().all(|c| c.is_ascii_alphanumeric() || "_=+".contains(c))
             && value.contains(|c: char| c.is_ascii_digit());
-        let is_place = value.contains(crate::config::PROJECT)
+        let is_place = value.contains(crate::base::config::PROJECT)
             || value.starts_with('/') && std::path::Path::new(&value).exists();
         if value.is_empty()
             || is_place
-            || !is_named_so && !looks_random && crate::seal::mask_secrets(&value) == value
+            || !is_named_so && !looks_random && crate::base::seal::mask_secrets(&value) == value
         {
-            return escape(&value).replace(crate::config::PROJECT, "${project}");
+            return escape(&value).replace(crate::base::config::PROJECT, "${project}");
         }
         self.secrets.push((word.to_owned(), value));
         format!("{SECRET_MARK}{}{SECRET_MARK}", self.secrets.len() - 1)

@@ -1,6 +1,6 @@
 //! Whether two clients' entries are one server. Under two names, it would escape the rules for one of them.
 
-use crate::config::{Isolation, ServerConfig};
+use crate::base::config::{Isolation, ServerConfig};
 use std::path::Path;
 
 /// Claude Code gives it to every server, and other clients to none.

@@ -1,8 +1,9 @@
 //! What `import --write` replaced. It holds the client's secrets, so it is sealed.
 
 use super::client_file::ClientFile;
-use crate::config::{Config, Source};
-use crate::{seal, workspace};
+use crate::base::config::{Config, Source};
+use crate::base::seal;
+use crate::state::workspace;
 use anyhow::{Context, Result};
 use callgate_core::digest::Digest;
 use serde::{Deserialize, Serialize};

@@ -3,7 +3,7 @@
 //! An error is why the entry stays direct: a value is carried over rightly, or not at all.
 
 use super::client_file::{Client, Entry};
-use crate::config::PROJECT;
+use crate::base::config::PROJECT;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Field {

@@ -1,13 +1,13 @@
 //! `callgate pack install`, `update` and `list`. The pack is fetched here, with the operator's own
 //! registry login, and verified by the gateway.
 
+use crate::base::config::{Grant, PolicyMode, Risk, Source};
 use crate::cli::api::{Api, segment};
 use crate::cli::output::{self, BOLD, DIM, YELLOW, paint, safe};
 use crate::cli::{Global, Outcome};
-use crate::config::{Grant, PolicyMode, Risk, Source};
-use crate::control::packs::{PackEdit, PackReport};
-use crate::packs::{self, Pack};
-use crate::store::PackUse;
+use crate::engine::packs::{self, Pack};
+use crate::manage::packs::{PackEdit, PackReport};
+use crate::state::store::PackUse;
 use anyhow::{Context, Result, bail};
 use base64::prelude::*;
 use serde_json::{Value, json};

@@ -1,13 +1,13 @@
 //! `callgate server lock`, and probing without a gateway.
 
+use crate::base::config::Config;
+use crate::base::egress::Egress;
 use crate::cli::api::{Api, segment};
 use crate::cli::output::{self, BOLD, paint, safe};
 use crate::cli::{Global, Outcome};
-use crate::config::Config;
-use crate::control::lock::Lock;
-use crate::control::{Control, secrets};
-use crate::egress::Egress;
-use crate::upstream::{Launch, Surroundings, Upstream};
+use crate::manage::lock::Lock;
+use crate::manage::{Control, secrets};
+use crate::proxy::upstream::{Launch, Surroundings, Upstream};
 use anyhow::{Context, Result, anyhow};
 use callgate_core::baseline::diff::diff;
 use callgate_core::baseline::{Definitions, Lens};
@@ -132,18 +132,18 @@ pub async fn probe_directly(
         .flat_map(|server| server.templates())
         .any(|(_, text)| text.contains("${secret:"));
     let logs_in = config.servers.values().any(|server| server.logs_in());
-    let store = match logs_in || needs_store && crate::workspace::exists(config) {
-        true => Some(crate::workspace::open(config).await?.1),
+    let store = match logs_in || needs_store && crate::state::workspace::exists(config) {
+        true => Some(crate::state::workspace::open(config).await?.1),
         false => None,
     };
     let state = store.as_ref().map(|store| store.state()).unwrap_or_default();
-    let unused_key = Arc::new(crate::seal::Key::new([0; 32]));
+    let unused_key = Arc::new(crate::base::seal::Key::new([0; 32]));
     let key = store.as_ref().map_or(&unused_key, |store| &store.key);
     let (egress, tasks) = (
         Egress::new(config.ca_file.as_deref()).map_err(|cause| anyhow!(cause))?,
         tokio_util::task::TaskTracker::new(),
     );
-    let logins = store.as_ref().map(|store| crate::control::logins::Keeper::new(store, &egress) as _);
+    let logins = store.as_ref().map(|store| crate::manage::logins::Keeper::new(store, &egress) as _);
     let surroundings =
         Surroundings { egress, observer: Weak::<Control>::new(), logins, tasks: tasks.clone() };
     let probe = async |name: &String, server| {

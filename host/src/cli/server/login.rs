@@ -1,11 +1,11 @@
 //! `callgate server login`. The gateway does the OAuth; this only waits for the browser to come back.
 
+use crate::base::listener::{self, Handler, Listener, Response};
+use crate::base::oauth::Return;
 use crate::cli::Outcome;
 use crate::cli::api::{Api, segment};
 use crate::cli::output::safe;
-use crate::control::logins::{LoginFinish, LoginStart, LoginTicket};
-use crate::listener::{self, Handler, Listener, Response};
-use crate::oauth::Return;
+use crate::manage::logins::{LoginFinish, LoginStart, LoginTicket};
 use anyhow::{Context, Result, anyhow};
 use hyper::body::Incoming;
 use hyper::{Request, StatusCode};

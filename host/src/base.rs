@@ -1,0 +1,12 @@
+//! What every plane stands on. Nothing here knows of servers, policies or calls.
+
+pub mod clock;
+pub mod config;
+pub mod egress;
+pub mod listener;
+pub mod log;
+pub mod oauth;
+pub mod seal;
+pub mod supervisor;
+pub mod tls;
+pub mod traces;

@@ -1,0 +1,19 @@
+//! The wall clock, and times as text.
+
+use callgate_core::Millis;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+pub fn now() -> Millis {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as Millis)
+}
+
+/// A time as RFC 3339, in UTC.
+pub fn timestamp(time: Millis) -> String {
+    const LAST_FORMATTABLE: Millis = 253_402_300_799_999;
+    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(time.min(LAST_FORMATTABLE)))
+        .to_string()
+}
+
+pub fn parse_timestamp(text: &str) -> Option<Millis> {
+    Some(humantime::parse_rfc3339_weak(text).ok()?.duration_since(UNIX_EPOCH).ok()?.as_millis() as Millis)
+}

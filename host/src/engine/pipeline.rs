@@ -1,0 +1,193 @@
+//! The way of a call, from route to permit. Only this module can make a [`Permit`], and an upstream
+//! can send a call only by consuming one.
+
+mod approval;
+mod call;
+mod caller;
+mod counting;
+mod inspect;
+mod judge;
+mod record;
+mod route;
+mod usage;
+
+use crate::base::clock::now;
+use crate::engine::registry::{Published, Registry};
+use crate::state::counters::{Counters, Readings, Refused};
+use crate::state::journal::Journal;
+use crate::state::store::{Outcome, Store, StoreError};
+use approval::Clearance;
+pub use call::{Call, Credit, Operation, Permit, Target};
+pub use caller::{Caller, SelfDispatching};
+use callgate_core::verdict::{Answer, Verdict};
+pub use inspect::{Inspected, Inspection, inspect};
+pub use judge::{Circumstances, Judgement, Trace, judge, judge_subject};
+pub use record::Receipt;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::Instant;
+pub use usage::Usage;
+
+const TOO_MANY_COUNTERS: &str = "the policies keep too many counters";
+/// After this many, a call counts and needs approval anew.
+const MOST_ROUND_TRIPS: u32 = 100;
+
+pub struct Pipeline {
+    pub registry: Arc<Published>,
+    pub store: Arc<Store>,
+    pub journal: Arc<Journal>,
+    pub counters: Arc<Counters>,
+    pub usage: Usage,
+    /// Ends every wait for a reviewer when the gateway shuts down.
+    pub draining: tokio_util::sync::CancellationToken,
+}
+
+#[derive(Debug)]
+pub enum Refusal {
+    Denied(String),
+    /// No such tool, prompt or server, as far as this caller may know.
+    Unknown(String),
+    Held {
+        id: String,
+        reason: String,
+    },
+}
+
+pub struct Admitted {
+    pub permit: Permit,
+    pub receipt: Receipt,
+    /// What a further round trip of this call may rely on.
+    pub credit: Credit,
+}
+
+impl Pipeline {
+    /// Judges a call, holds it if it needs a person, and records it.
+    pub async fn admit(
+        &self,
+        call: &Call,
+        mut credit: Credit,
+        caller: &dyn Caller,
+    ) -> Result<Admitted, Refusal> {
+        credit.round_trips += 1;
+        if credit.round_trips > MOST_ROUND_TRIPS {
+            credit = Credit::default();
+        }
+        let mut deadline = None;
+        let mut waited_on: Option<String> = None;
+        let mut has_connected = false;
+        loop {
+            let registry = self.registry.get();
+            let readings =
+                Readings::new(Some(Arc::clone(&self.counters)), credit.counted.clone().unwrap_or_default());
+            let circumstances = Circumstances { now: now(), readings: Arc::new(readings), explaining: false };
+            let mut judgement =
+                self.judge_on_true_counts(&registry, call, &circumstances).await.map_err(cannot_store)?;
+            if self.store.is_failing() {
+                return Err(cannot_store(StoreError::Unavailable("it has been failing".into())));
+            }
+            if let Some(denial) = waited_on.as_deref().and_then(|id| self.denial_of(id)) {
+                judgement.answer = denial;
+                judgement.denied_hold.clone_from(&waited_on);
+            }
+            let needs_person =
+                judgement.answer.verdict == Verdict::PendingApproval && !credit.covers(call, &judgement);
+            if judgement.answer.verdict != Verdict::Deny
+                && !has_connected
+                && let Some(connecting) = caller.connect()
+                && (!needs_person || self.has_approval(call, &judgement))
+            {
+                connecting.await;
+                has_connected = true;
+                if !Arc::ptr_eq(&registry, &self.registry.get()) {
+                    continue;
+                }
+            }
+            if caller.has_gone() {
+                return Err(Refusal::Denied("the client has gone".into()));
+            }
+            if needs_person {
+                match Box::pin(self.seek_approval(&registry, call, &judgement, &mut credit))
+                    .await
+                    .map_err(cannot_store)?
+                {
+                    Clearance::Approved => {}
+                    Clearance::Refused(answer) => judgement.answer = answer,
+                    Clearance::Denied(hold) => {
+                        judgement.answer = approval::denial_by(&hold);
+                        judgement.denied_hold = Some(hold.id);
+                    }
+                    Clearance::Waiting(id) => {
+                        if waited_on.replace(id.clone()).as_ref() != Some(&id) {
+                            self.record(&registry, &judgement, Some(&id), Outcome::NotSent, &[])
+                                .await
+                                .map_err(cannot_store)?;
+                        }
+                        let patience =
+                            if caller.waits() { registry.config.approval_wait.0 } else { Duration::ZERO };
+                        let deadline = *deadline.get_or_insert_with(|| Instant::now() + patience);
+                        if !Box::pin(self.wait_for_decision(&id, deadline, caller)).await {
+                            return Err(Refusal::Held { id, reason: judgement.answer.reason });
+                        }
+                        has_connected = false;
+                        continue;
+                    }
+                }
+            }
+            let Some(routed) = judgement.routed.take().filter(|_| judgement.answer.verdict != Verdict::Deny)
+            else {
+                return Err(self.refuse(&registry, &judgement).await);
+            };
+
+            let amounts = match self.spend(&judgement, &mut credit).await.map_err(cannot_store)? {
+                Ok(amounts) => amounts,
+                Err(Refused::OverLimit) => continue,
+                Err(Refused::TooManyCounters) => {
+                    judgement.answer = Answer::host_denial(TOO_MANY_COUNTERS);
+                    return Err(self.refuse(&registry, &judgement).await);
+                }
+            };
+            if judgement.answer.verdict == Verdict::PendingApproval {
+                judgement.answer.verdict =
+                    if judgement.is_redacted { Verdict::Sanitize } else { Verdict::Audit };
+                judgement.answer.reason = format!("approved: {}", judgement.answer.reason);
+            }
+            let outcome = if call.delegated { Outcome::Delegated } else { Outcome::Unknown };
+            let sequence = self
+                .record(&registry, &judgement, credit.approval.as_deref(), outcome, &amounts)
+                .await
+                .map_err(cannot_store)?;
+            self.usage.saw(&routed);
+            let permit = Permit::new(call, routed, &judgement);
+            return Ok(Admitted {
+                permit,
+                receipt: Receipt::new(&self.journal, sequence, registry, judgement),
+                credit,
+            });
+        }
+    }
+
+    /// Records that a call is denied for a cause that arose outside its judgement.
+    pub async fn deny(&self, call: &Call, reason: String) -> Refusal {
+        let registry = self.registry.get();
+        let readings = Arc::new(Readings::new(Some(Arc::clone(&self.counters)), Default::default()));
+        let mut judgement =
+            judge(&registry, call, &Circumstances { now: now(), readings, explaining: false }).await;
+        judgement.answer = Answer::host_denial(reason);
+        self.refuse(&registry, &judgement).await
+    }
+
+    async fn refuse(&self, registry: &Registry, judgement: &Judgement) -> Refusal {
+        let reason = judgement.answer.reason.clone();
+        match self.record(registry, judgement, judgement.denied_hold.as_deref(), Outcome::NotSent, &[]).await
+        {
+            Err(error) => cannot_store(error),
+            Ok(_) if judgement.is_unknown => Refusal::Unknown(reason),
+            Ok(_) => Refusal::Denied(reason),
+        }
+    }
+}
+
+fn cannot_store(error: StoreError) -> Refusal {
+    tracing::error!("a call is denied: {error}");
+    Refusal::Denied("the gateway cannot use its store, so the call is not let through".into())
+}

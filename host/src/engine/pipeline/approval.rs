@@ -1,0 +1,122 @@
+//! A call that needs a person: what earlier decisions mean for it, and the wait for a new one.
+
+use super::{Call, Caller, Credit, Judgement, Pipeline};
+use crate::base::clock::now;
+use crate::engine::registry::Registry;
+use crate::state::store::{HoldRequest, HoldStatus, Stored};
+use callgate_core::approval::{Binding, Hold, HoldState};
+use callgate_core::json::Object;
+use callgate_core::verdict::Answer;
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// How often a waiting caller hears that it is still held.
+const HEARTBEAT: Duration = Duration::from_secs(5);
+
+pub(super) enum Clearance {
+    Approved,
+    Waiting(String),
+    Denied(Box<Hold>),
+    Refused(Answer),
+}
+
+impl Pipeline {
+    /// Whether the call would go ahead now. Nothing is spent.
+    pub(super) fn has_approval(&self, call: &Call, judgement: &Judgement) -> bool {
+        self.store
+            .state()
+            .approval_outcome(&binding(call, judgement), &judgement.grounds, now())
+            .lets_through()
+    }
+
+    pub(super) async fn seek_approval(
+        &self,
+        registry: &Registry,
+        call: &Call,
+        judgement: &Judgement,
+        credit: &mut Credit,
+    ) -> Stored<Clearance> {
+        let shown = match &call.inputs {
+            Some(inputs) => &Object::new()
+                .raw("arguments", judgement.outgoing.raw())
+                .raw("inputResponses", inputs.raw())
+                .finish(),
+            None => judgement.outgoing.raw(),
+        };
+        let request = HoldRequest {
+            binding: &binding(call, judgement),
+            grounds: &judgement.grounds,
+            owner: call.principal.owner.as_deref(),
+            key: call.principal.key,
+            skills: &judgement.skill_ids,
+            arguments: shown,
+            lifetime: registry.config.approval_lifetime.millis(),
+        };
+        Ok(match self.store.hold_or_redeem(&request).await? {
+            HoldStatus::Waiting(id) => Clearance::Waiting(id),
+            HoldStatus::Granted(id) => {
+                credit.approval = Some(id);
+                Clearance::Approved
+            }
+            HoldStatus::Redeemed(hold) => {
+                credit.take_approval(*hold, call, judgement);
+                Clearance::Approved
+            }
+            HoldStatus::Denied(hold) => Clearance::Denied(hold),
+            HoldStatus::KeyRevoked => Clearance::Refused(Answer::host_denial(super::route::KEY_ENDED)),
+            HoldStatus::TooMany => {
+                Clearance::Refused(Answer::host_denial("this caller has too many calls waiting for approval"))
+            }
+        })
+    }
+
+    /// The answer for a call whose hold a reviewer denied, even if no policy would hold it any more.
+    pub(super) fn denial_of(&self, id: &str) -> Option<Answer> {
+        self.store
+            .state()
+            .holds
+            .get(id)
+            .filter(|hold| hold.state(now()) == HoldState::Denied)
+            .map(|hold| denial_by(hold))
+    }
+
+    /// Whether the hold stopped being pending before the deadline, and while its caller still waited.
+    pub(super) async fn wait_for_decision(&self, id: &str, deadline: Instant, caller: &dyn Caller) -> bool {
+        let mut changes = self.store.changes();
+        let mut heartbeat = tokio::time::interval(HEARTBEAT);
+        while !caller.has_gone() {
+            if self.store.state().holds.get(id).is_none_or(|hold| hold.state(now()) != HoldState::Pending) {
+                return true;
+            }
+            tokio::select! {
+                biased;
+                () = tokio::time::sleep_until(deadline) => return false,
+                () = self.draining.cancelled() => return false,
+                _ = changes.changed() => {}
+                _ = heartbeat.tick() => caller.still_held(id),
+            }
+        }
+        false
+    }
+}
+
+fn binding(call: &Call, judgement: &Judgement) -> Binding {
+    Binding {
+        principal: call.principal.name.clone(),
+        tool: judgement.subject.tool.to_string(),
+        definition: judgement.definition_digest(),
+        arguments: call.digest(&call.arguments),
+        outgoing: call.digest(&judgement.outgoing),
+        project: call.project.as_ref().map(|project| project.display().to_string()),
+        without_inputs: call.digest_without_inputs(),
+    }
+}
+
+pub(super) fn denial_by(hold: &Hold) -> Answer {
+    let note = hold.review.as_ref().and_then(|review| review.note.as_deref());
+    Answer::host_denial(format!(
+        "a reviewer denied {}{}",
+        hold.id,
+        note.map_or(String::new(), |note| format!(": {note}"))
+    ))
+}

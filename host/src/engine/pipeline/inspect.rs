@@ -1,0 +1,133 @@
+//! Shows a result to the policies that the operator allowed to see results.
+
+use super::judge::{settle, shadowed};
+use super::{Pipeline, Receipt};
+use crate::engine::registry::Policy;
+use crate::engine::sandbox::{Readable, Subject};
+use crate::state::counters::Staged;
+use crate::state::journal::{Detail, Event, EventKind, Judged};
+use crate::state::store::{EventHead, Flags, Outcome, Stored};
+use callgate_core::json::{self, Shared};
+use callgate_core::verdict::{Answer, Source, Tally, Verdict};
+use std::borrow::Cow;
+use std::sync::Arc;
+
+pub enum Inspected {
+    Untouched,
+    Redacted(Shared),
+    Withheld(String),
+}
+
+impl Receipt {
+    pub fn has_inspectors(&self) -> bool {
+        inspectors(&self.registry.policies, &self.judgement.subject).next().is_some()
+    }
+}
+
+/// What the inspectors made of a result.
+pub struct Inspection {
+    pub inspected: Inspected,
+    pub answer: Answer,
+    pub staged: Vec<Staged>,
+    detail: Detail<'static>,
+}
+
+/// `result` is the JSON text of the server's result, or of its error. It has no side effects.
+pub async fn inspect(policies: &[Arc<Policy>], subject: &Arc<Subject>, result: &str) -> Inspection {
+    let (mut tally, mut detail) = (Tally::default(), Detail { kind: EventKind::Result, ..Detail::default() });
+    let (mut staged, parsed) =
+        (Vec::new(), Shared::parse(result).map(|result| Arc::new(Readable::new(result, None))));
+    tally.add(Answer::new(Source::Host, Verdict::Allow, ""));
+    for policy in inspectors(policies, subject) {
+        let answer = match &parsed {
+            Err(error) => {
+                Answer::new(policy.source(), Verdict::Deny, format!("it cannot be inspected: {error}"))
+            }
+            Ok(reply) => {
+                let mut run = policy.inspect(subject, reply).await;
+                let (answer, failure) = settle(policy, &mut run, &reply.value);
+                detail.failures.extend(failure.map(|_| answer.reason.clone()));
+                // The call has run, so what its result adds is counted whatever the answer.
+                staged.extend(run.staged.into_iter().map(|add| Staged { limit: None, ..add }));
+                answer
+            }
+        };
+        if policy.enforces() {
+            detail.policies.to_mut().push(Judged(Arc::clone(&policy.name), policy.revision, answer.verdict));
+            tally.add(answer);
+        } else if answer.verdict != Verdict::Allow {
+            detail.shadow.to_mut().push(shadowed(policy, answer));
+        }
+    }
+
+    let redactions = std::mem::take(&mut tally.redactions);
+    let (answer, _) = tally.finish();
+    let redacted =
+        || Shared::parse(json::redact(parsed.as_ref().ok()?.value.value(), &redactions).ok()?.text).ok();
+    let inspected = match answer.verdict {
+        Verdict::Allow | Verdict::Audit => Inspected::Untouched,
+        Verdict::Sanitize if let Some(redacted) = redacted() => Inspected::Redacted(redacted),
+        _ => Inspected::Withheld(answer.reason.clone()),
+    };
+    Inspection { inspected, answer, staged, detail }
+}
+
+fn inspectors<'a>(
+    policies: &'a [Arc<Policy>],
+    subject: &'a Subject,
+) -> impl Iterator<Item = &'a Arc<Policy>> {
+    policies.iter().filter(|policy| policy.inspects() && policy.judges(&subject.tool, &subject.principal))
+}
+
+impl Pipeline {
+    /// Inspects a result, and records any objection before the result goes on.
+    pub async fn inspect(&self, receipt: &Receipt, result: &str) -> Inspected {
+        let subject = &receipt.judgement.subject;
+        let counted = async {
+            let mut inspection = inspect(&receipt.registry.policies, subject, result).await;
+            while self.misread(&subject.readings, subject.time).await? {
+                inspection = inspect(&receipt.registry.policies, subject, result).await;
+            }
+            Stored::Ok((self.apply(&inspection.staged, subject.time).await?, inspection))
+        };
+        let unstored = || Inspected::Withheld("the gateway cannot use its store".into());
+        let Ok((amounts, Inspection { mut inspected, mut answer, detail, .. })) = counted.await else {
+            return unstored();
+        };
+        // A later call may be judged on what this result adds, so it does not pass uncounted.
+        let amounts = amounts.unwrap_or_else(|_| {
+            answer = Answer::host_denial(super::TOO_MANY_COUNTERS);
+            inspected = Inspected::Withheld(answer.reason.clone());
+            Vec::new()
+        });
+        let flags = Flags { differs: !detail.shadow.is_empty(), policy_failed: !detail.failures.is_empty() };
+        let outcome = if answer.verdict == Verdict::Deny { Outcome::Withheld } else { Outcome::Ok };
+        let head = EventHead {
+            time: crate::base::clock::now(),
+            verdict: answer.verdict,
+            outcome,
+            flags,
+            tool: &*subject.tool,
+            principal: &subject.principal.name,
+        };
+        let (reason, rule) = (answer.reason.into(), answer.rule.map(Cow::from));
+        let detail = Detail {
+            reason,
+            rule,
+            source: Some(answer.source),
+            session: subject.session.as_deref().map(Cow::from),
+            ..detail
+        };
+        let event = (head.verdict != Verdict::Allow || flags != Flags::default()).then_some(Event {
+            head,
+            detail,
+            arguments: "",
+        });
+        if (event.is_some() || !amounts.is_empty())
+            && self.journal.record(event.as_ref(), &amounts).await.is_err()
+        {
+            return unstored();
+        }
+        inspected
+    }
+}

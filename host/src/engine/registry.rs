@@ -1,0 +1,118 @@
+//! One immutable view of servers, skills, keys and policies. A call reads one registry throughout.
+
+mod catalog;
+mod policy;
+mod protected;
+mod server;
+mod skills;
+
+use crate::base::config::Config;
+use crate::engine::sandbox::Protected;
+use crate::state::auth::Keys;
+use crate::state::store::State;
+use callgate_core::skill::Mode;
+pub use catalog::{Catalog, Item};
+pub use policy::{Policy, PolicyStats};
+pub use protected::protected_places;
+pub use server::{Closure, LoginState, Server, Vitals};
+pub use skills::{GoverningSkill, SkillIndex};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub struct Registry {
+    pub config: Arc<Config>,
+    pub state: Arc<State>,
+    pub keys: Arc<Keys>,
+    pub servers: BTreeMap<Arc<str>, Arc<Server>>,
+    /// Live revisions and candidates.
+    pub policies: Vec<Arc<Policy>>,
+    pub skills: Arc<SkillIndex>,
+    pub protected: Arc<Protected>,
+    /// Why every call is denied: this replica lacks the policies that the workspace has.
+    pub halt: Option<Arc<str>>,
+}
+
+/// The current registry, and a signal for when it is replaced.
+pub struct Published {
+    current: arc_swap::ArcSwap<Registry>,
+    changes: tokio::sync::watch::Sender<()>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Listing {
+    Tools,
+    Prompts,
+}
+
+impl Registry {
+    /// A registry with no servers, skills, keys or policies.
+    pub fn bare(config: Arc<Config>) -> Self {
+        let protected = Arc::new(protected_places(&config));
+        Self {
+            config,
+            state: Arc::default(),
+            keys: Arc::default(),
+            servers: BTreeMap::new(),
+            policies: Vec::new(),
+            skills: Arc::default(),
+            protected,
+            halt: None,
+        }
+    }
+
+    /// The server and own name that a canonical or published name stands for. The own name need
+    /// not be in the baseline.
+    pub fn resolve<'a>(&'a self, listing: Listing, name: &'a str) -> Option<(&'a Arc<Server>, &'a str)> {
+        if let Some((server, own)) =
+            name.split_once('.').and_then(|(server, own)| Some((self.servers.get(server)?, own)))
+        {
+            return Some((server, own));
+        }
+        let (prefix, rest) = name.split_once("__")?;
+        // A server whose name starts with a digit is published with a letter before it.
+        let mut servers = [Some(prefix), prefix.strip_prefix('s')]
+            .into_iter()
+            .flatten()
+            .filter_map(|server| self.servers.get(server));
+        let listed = servers
+            .clone()
+            .find_map(|server| Some((server, server.catalog.published(listing, name)?.name.as_str())));
+        listed
+            .or_else(|| servers.next().filter(|server| *server.name == *prefix).map(|server| (server, rest)))
+    }
+
+    /// The live revision of each policy.
+    pub fn revisions(&self) -> BTreeMap<Arc<str>, u32> {
+        let live = self.policies.iter().filter(|policy| !policy.candidate);
+        live.map(|policy| (Arc::clone(&policy.name), policy.revision)).collect()
+    }
+
+    /// Whether a model may be shown a tool or prompt of an open server.
+    pub fn lists(&self, server: &Server, listing: Listing, item: &Item) -> bool {
+        !server.withholds(listing, &item.name)
+            && self.skills_of(Some(server), &item.canonical).all(|skill| skill.mode < Mode::Block)
+    }
+}
+
+impl Published {
+    pub fn new(registry: Registry) -> Self {
+        Self {
+            current: arc_swap::ArcSwap::from_pointee(registry),
+            changes: tokio::sync::watch::Sender::new(()),
+        }
+    }
+
+    pub fn get(&self) -> Arc<Registry> {
+        self.current.load_full()
+    }
+
+    pub fn set(&self, registry: Registry) {
+        self.current.store(Arc::new(registry));
+        self.changes.send_replace(());
+    }
+
+    pub fn changes(&self) -> tokio::sync::watch::Receiver<()> {
+        self.changes.subscribe()
+    }
+}

@@ -1,0 +1,320 @@
+//! Runs one evaluation in a fresh instance, within its limits, and checks the answer.
+
+use super::code::Code;
+use super::imports::{Host, Readable, Stopped, Subject};
+use super::lane::Lane;
+use super::prepare::{Described, Fault, Job};
+use super::wit::callgate::policy::types as wit;
+use super::wit::exports::callgate::policy::inspector::{Action, Inspection};
+use crate::base::config::{Grant, PolicyLimits};
+use crate::state::counters::Staged;
+use callgate_core::globs::Globs;
+use callgate_core::json::{Redaction, Shared};
+use callgate_core::text::plain;
+use callgate_core::verdict::{Answer, PolicyFinding, Source, Verdict};
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+use tokio::sync::Semaphore;
+use wasmtime::component::Lift;
+use wasmtime::{Engine, Store, Trap};
+
+pub const MOST_LABELS: usize = 256;
+const REASON_BYTES: usize = 500;
+const RULE_BYTES: usize = 100;
+/// About a millisecond. An evaluation that needs more starts again off the call path.
+const INLINE_FUEL: u64 = 5_000_000;
+const INLINE_BYTES: usize = 128 << 10;
+/// Above this an input uses the second lane.
+const SMALL_BYTES: usize = 2 << 10;
+/// How many of the pool's threads one policy may take.
+const THREADS_EACH: usize = 2;
+
+pub struct Guest {
+    pub described: Described,
+    pub tools: Globs,
+    limits: PolicyLimits,
+    grants: BTreeSet<Grant>,
+    code: Code,
+    small: Lane,
+    /// A pool slot stays with one loaded copy of the code, and resetting it costs as much as the
+    /// pages that any call has dirtied there. A second copy keeps large calls from taxing small ones.
+    large: OnceLock<Option<Lane>>,
+    own_threads: Arc<Semaphore>,
+    pool: Arc<Semaphore>,
+}
+
+/// One evaluation and what it cost.
+pub struct Run<T> {
+    pub answer: Result<T, Failure>,
+    pub staged: Vec<Staged>,
+    pub log: Vec<String>,
+    findings: Vec<PolicyFinding>,
+    pub fuel: u64,
+    pub memory: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub cause: String,
+    pub backtrace: Option<String>,
+    pub needs_unread_counter: bool,
+    out_of_fuel: bool,
+}
+
+#[derive(Clone)]
+struct Task {
+    subject: Arc<Subject>,
+    reply: Option<Arc<Readable>>,
+    seat: Seat,
+}
+
+/// What one policy gives a guest that it may share with others.
+#[derive(Clone)]
+pub struct Seat {
+    /// Names the counters that it sees, if it may have any.
+    pub counters: Option<Arc<str>>,
+    /// The name under which it knows the tool, if not the canonical one.
+    pub alias: Option<String>,
+}
+
+impl Guest {
+    pub(super) fn new(
+        engine: &Engine,
+        artifact: &[u8],
+        job: Job,
+        pool: Arc<Semaphore>,
+    ) -> Result<Arc<Self>, Fault> {
+        let (described, code) = artifact.split_at(memchr::memchr(b'\n', artifact).map_or(0, |end| end + 1));
+        let described: Described = serde_json::from_slice(described).map_err(Fault::new)?;
+        let code = Code::new(code);
+        Ok(Arc::new(Self {
+            tools: described.interest.tools.clone().try_into().map_err(Fault::new)?,
+            described,
+            limits: job.limits,
+            grants: job.grants,
+            small: Lane::new(engine, &code)?,
+            code,
+            large: OnceLock::new(),
+            own_threads: Arc::new(Semaphore::new(THREADS_EACH)),
+            pool,
+        }))
+    }
+
+    pub(super) async fn self_test(self: &Arc<Self>) -> Result<(), Fault> {
+        for sample in &self.described.interest.samples {
+            let subject = Arc::new(Subject::sample(
+                &sample.tool,
+                Shared::parse(&sample.arguments).map_err(Fault::new)?,
+            ));
+            let seat = Seat { counters: Some("sample".into()), alias: None };
+            let run = self.evaluate(&subject, seat, Source::Host).await;
+            run.answer.map_err(|failure| Fault::new(format!("its self-test failed: {}", failure.cause)))?;
+        }
+        Ok(())
+    }
+
+    pub fn inspects(&self) -> bool {
+        self.small.inspects() && self.grants.contains(&Grant::Results)
+    }
+
+    pub fn fuel_for(&self, bytes: usize) -> u64 {
+        self.limits.fuel.saturating_add(self.limits.fuel_per_byte.saturating_mul(bytes as u64))
+    }
+
+    pub async fn evaluate(
+        self: &Arc<Self>,
+        subject: &Arc<Subject>,
+        seat: Seat,
+        source: Source,
+    ) -> Run<Answer> {
+        let mut run: Run<wit::Decision> =
+            self.run(Task { subject: Arc::clone(subject), reply: None, seat }).await;
+        let findings = std::mem::take(&mut run.findings);
+        run.checked(|decision| {
+            let verdict = match decision.verdict {
+                wit::Verdict::Allow => Verdict::Allow,
+                wit::Verdict::Audit => Verdict::Audit,
+                wit::Verdict::Sanitize => Verdict::Sanitize,
+                wit::Verdict::PendingApproval => Verdict::PendingApproval,
+                wit::Verdict::Deny => Verdict::Deny,
+            };
+            let answer = self.answer(source, verdict, decision.reason, decision.rule, decision.redactions)?;
+            Ok(Answer { findings, ..answer })
+        })
+    }
+
+    /// Judges a result. The answer's verdict is the action's counterpart: `deny` withholds.
+    pub async fn inspect(
+        self: &Arc<Self>,
+        subject: &Arc<Subject>,
+        reply: &Arc<Readable>,
+        seat: Seat,
+        source: Source,
+    ) -> Run<Answer> {
+        let task = Task { subject: Arc::clone(subject), reply: Some(Arc::clone(reply)), seat };
+        self.run::<Inspection>(task).await.checked(|inspection| {
+            let verdict = match inspection.action {
+                Action::Pass => Verdict::Allow,
+                Action::Audit => Verdict::Audit,
+                Action::Redact => Verdict::Sanitize,
+                Action::Withhold => Verdict::Deny,
+            };
+            self.answer(source, verdict, inspection.reason, inspection.rule, inspection.redactions)
+        })
+    }
+
+    fn answer(
+        &self,
+        source: Source,
+        verdict: Verdict,
+        reason: String,
+        rule: Option<String>,
+        cuts: Vec<wit::Redaction>,
+    ) -> Result<Answer, &'static str> {
+        match (verdict, cuts.is_empty()) {
+            (Verdict::Sanitize, true) => return Err("it answered `sanitize` with no redaction"),
+            (Verdict::Allow | Verdict::Audit, false) => {
+                return Err("it gave redactions with a verdict that has none");
+            }
+            _ if cuts.iter().any(|cut| !self.described.interest.labels.contains(&cut.label)) => {
+                return Err("it used a redaction label that it did not declare");
+            }
+            _ => {}
+        }
+        let redaction = |cut: wit::Redaction| Redaction {
+            pointer: cut.pointer,
+            range: cut.start as usize..cut.end as usize,
+            label: cut.label,
+        };
+        let (reason, rule) = (plain(reason, REASON_BYTES), rule.map(|rule| plain(rule, RULE_BYTES)));
+        Ok(Answer {
+            rule,
+            redactions: cuts.into_iter().map(redaction).collect(),
+            ..Answer::new(source, verdict, reason)
+        })
+    }
+
+    async fn run<T: Lift + Send + Sync + 'static>(self: &Arc<Self>, task: Task) -> Run<T> {
+        let size = task.subject.arguments.size() + task.reply.as_ref().map_or(0, |reply| reply.size());
+        let fuel = self.fuel_for(size);
+        let lane =
+            if size <= SMALL_BYTES { Some(&self.small) } else { self.large.get().and_then(Option::as_ref) };
+        if let Some(lane) = lane.filter(|_| size <= INLINE_BYTES) {
+            let run = self.in_store(task.clone(), fuel.min(INLINE_FUEL), |store| lane.call(store));
+            if fuel <= INLINE_FUEL || !run.answer.as_ref().is_err_and(|failure| failure.out_of_fuel) {
+                return run;
+            }
+        }
+        Box::pin(self.run_on_pool(task, fuel))
+            .await
+            .unwrap_or_else(|cause| Run::free(Err(Failure::new(cause))))
+    }
+
+    async fn run_on_pool<T: Lift + Send + Sync + 'static>(
+        self: &Arc<Self>,
+        task: Task,
+        fuel: u64,
+    ) -> Result<Run<T>, &'static str> {
+        let turns = async {
+            (
+                Arc::clone(&self.own_threads).acquire_owned().await,
+                Arc::clone(&self.pool).acquire_owned().await,
+            )
+        };
+        let turns = tokio::time::timeout(self.limits.timeout.0, turns)
+            .await
+            .map_err(|_| "it is too slow for the calls that wait on it")?;
+        let guest = Arc::clone(self);
+        let run = move || {
+            let _turns = turns;
+            let lane = guest
+                .large
+                .get_or_init(|| Lane::new(guest.small.engine(), &guest.code).ok())
+                .as_ref()
+                .unwrap_or(&guest.small);
+            guest
+                .in_store(task, fuel, |store| lane.call_until(store, Instant::now() + guest.limits.timeout.0))
+        };
+        tokio::task::spawn_blocking(run).await.map_err(|_| "its evaluation was lost")
+    }
+
+    fn in_store<T>(
+        &self,
+        task: Task,
+        fuel: u64,
+        call: impl FnOnce(&mut Store<Host>) -> wasmtime::Result<T>,
+    ) -> Run<T> {
+        let mut store = Host::store(self.small.engine(), task.subject, &self.limits, fuel)
+            .expect("the engine counts fuel");
+        store.data_mut().reply = task.reply;
+        store.data_mut().counters = task.seat.counters.filter(|_| self.grants.contains(&Grant::State));
+        store.data_mut().alias = task.seat.alias;
+        let answer = call(&mut store).map_err(|error| Failure::of(&error, store.data()));
+        let fuel = fuel - store.get_fuel().unwrap_or(0);
+        let Host { staged, log, findings, memory, .. } = store.data_mut();
+        let findings = std::mem::take(findings).finish();
+        Run {
+            answer,
+            staged: std::mem::take(staged),
+            log: std::mem::take(log),
+            findings,
+            fuel,
+            memory: *memory,
+        }
+    }
+}
+
+impl<T> Run<T> {
+    /// An answer that no guest gave.
+    pub fn free(answer: Result<T, Failure>) -> Self {
+        Self { answer, staged: Vec::new(), log: Vec::new(), findings: Vec::new(), fuel: 0, memory: 0 }
+    }
+
+    pub fn checked<U>(self, check: impl FnOnce(T) -> Result<U, &'static str>) -> Run<U> {
+        let Self { answer, staged, log, findings, fuel, memory } = self;
+        Run {
+            answer: answer.and_then(|answer| check(answer).map_err(Failure::new)),
+            staged,
+            log,
+            findings,
+            fuel,
+            memory,
+        }
+    }
+}
+
+impl Failure {
+    pub fn new(cause: impl ToString) -> Self {
+        Self {
+            cause: plain(cause.to_string(), REASON_BYTES),
+            backtrace: None,
+            needs_unread_counter: false,
+            out_of_fuel: false,
+        }
+    }
+
+    pub(super) fn of(error: &wasmtime::Error, host: &Host) -> Self {
+        let trap = error.downcast_ref::<Trap>();
+        let cause = match (trap, error.root_cause().to_string()) {
+            (Some(Trap::OutOfFuel), _) => "it ran out of fuel".to_owned(),
+            (Some(Trap::StackOverflow), _) => "it overflowed its stack".to_owned(),
+            (Some(trap), _) => {
+                format!("it trapped: {}", host.log.last().cloned().unwrap_or_else(|| trap.to_string()))
+            }
+            (None, cause) if cause.contains("fuel allocated for hostcalls") => {
+                "its answer is past the output limit".to_owned()
+            }
+            (None, cause) => cause,
+        };
+        Self {
+            backtrace: error
+                .downcast_ref::<wasmtime::WasmBacktrace>()
+                .filter(|_| host.subject.explaining)
+                .map(ToString::to_string),
+            needs_unread_counter: matches!(error.downcast_ref(), Some(Stopped::UnreadCounter)),
+            out_of_fuel: trap == Some(&Trap::OutOfFuel),
+            ..Self::new(cause)
+        }
+    }
+}

@@ -1,0 +1,299 @@
+//! Compiles, configures and snapshots a policy. It runs in a child process, which can be bounded
+//! and killed, and which takes the compiler's memory with it.
+
+use super::cache::Cache;
+use super::guest::{Failure, MOST_LABELS};
+use super::imports::{self, Host, Subject};
+use super::wit::callgate::policy::types::{Call, Decision, Interest, Manifest, SettingsError};
+use crate::base::config::{Grant, PolicyLimits};
+use callgate_core::digest::Digest;
+use callgate_core::json::Shared;
+use callgate_core::text::{cut, visible_line};
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
+use std::io::{BufRead, Read, Write};
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::Arc;
+use tokio::io::AsyncWriteExt;
+use wasmtime::Store;
+use wasmtime::component::{Instance, Lift, WasmList};
+
+/// The hidden subcommand that runs [`serve`].
+pub const COMMAND: &str = "prepare-policy";
+const MOST_CHILD_MEMORY: u64 = 8 << 30;
+const MOST_SAMPLES: usize = 100;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Job {
+    pub settings: String,
+    pub limits: PolicyLimits,
+    pub grants: BTreeSet<Grant>,
+    pub cache: Cache,
+}
+
+/// What a policy said of itself.
+#[derive(Serialize, Deserialize)]
+pub struct Described {
+    pub manifest: Manifest,
+    pub interest: Interest,
+}
+
+/// Why a policy does not load.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    pub message: String,
+    /// The setting at fault, if it is one.
+    pub pointer: Option<String>,
+}
+
+impl Fault {
+    pub fn new(message: impl ToString) -> Self {
+        Self { message: visible_line(&cut(&message.to_string(), 2000)).into_owned(), pointer: None }
+    }
+}
+
+impl From<wasmtime::Error> for Fault {
+    fn from(error: wasmtime::Error) -> Self {
+        Self::new(format!("{error:#}"))
+    }
+}
+
+/// Returns the artifact: a line of JSON that is a [`Described`], and then native code.
+pub(super) async fn in_child(program: &Path, job: &Job, component: &[u8]) -> Result<Vec<u8>, Fault> {
+    match component.get(..8) {
+        _ if component.len() > super::MOST_MODULE_BYTES => {
+            return Err(Fault::new("the module is larger than 64 MiB"));
+        }
+        Some(b"\0asm\x01\0\0\0") => {
+            return Err(Fault::new(
+                "it is a core module, not a component; build it with `callgate policy build`",
+            ));
+        }
+        Some([0, b'a', b's', b'm', ..]) => {}
+        _ => return Err(Fault::new("it is not a WebAssembly component")),
+    }
+    let mut command = tokio::process::Command::new(program);
+    command
+        .arg0("callgate")
+        .arg(COMMAND)
+        .env_clear()
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = command
+        .kill_on_drop(true)
+        .spawn()
+        .map_err(|error| Fault::new(format!("cannot start the compiler: {error}")))?;
+    let talk = async {
+        if let Some(mut input) = child.stdin.take() {
+            let job = serde_json::to_vec(job)?;
+            for part in [&job, &b"\n"[..], component] {
+                input.write_all(part).await?;
+            }
+        }
+        child.wait_with_output().await
+    };
+    let limit = job.limits.load_timeout;
+    let output = tokio::time::timeout(limit.0, talk)
+        .await
+        .map_err(|_| Fault::new(format!("it did not load within {}", String::from(limit))))?;
+    let output = output.map_err(|error| Fault::new(format!("the compiler failed: {error}")))?;
+    match output.status.success() {
+        true => Ok(output.stdout),
+        false => Err(serde_json::from_slice(&output.stdout).unwrap_or_else(|_| {
+            Fault::new(format!(
+                "the compiler ended with {}: {}",
+                output.status,
+                String::from_utf8_lossy(&output.stderr).trim()
+            ))
+        })),
+    }
+}
+
+/// The child's whole life. Returns whether the policy loaded.
+pub fn serve() -> std::io::Result<bool> {
+    use rustix::process::{Resource, Rlimit, nice, setrlimit};
+    let _ = setrlimit(
+        Resource::Data,
+        Rlimit { current: Some(MOST_CHILD_MEMORY), maximum: Some(MOST_CHILD_MEMORY) },
+    );
+    let _ = nice(5);
+    let (mut input, mut job, mut component) = (std::io::stdin().lock(), String::new(), Vec::new());
+    input.read_line(&mut job)?;
+    input.read_to_end(&mut component)?;
+    let prepared = prepare(&serde_json::from_str(&job)?, &component);
+    let mut output = std::io::stdout().lock();
+    match &prepared {
+        Ok((described, code)) => {
+            output.write_all(&[&serde_json::to_vec(described)?, &b"\n"[..], code].concat())?
+        }
+        Err(fault) => serde_json::to_writer(&mut output, fault)?,
+    }
+    output.flush().map(|()| prepared.is_ok())
+}
+
+fn prepare(job: &Job, component: &[u8]) -> Result<(Described, Vec<u8>), Fault> {
+    let functions = Arc::new(Functions::default());
+    let engine = super::engine::compiling(functions.clone())?;
+    let mut wizer = wasmtime_wizer::Wizer::new();
+    wizer.keep_init_func(true);
+    let (layout, instrumented) =
+        wizer.instrument_component(component).map_err(|error| match error.to_string() {
+            cause if cause.contains("nested components") => {
+                Fault::new("a composed component cannot be snapshotted; build the policy as one component")
+            }
+            _ => Fault::new(format!("it is not a usable component: {error:#}")),
+        })?;
+
+    // A change of settings leaves the code as it was, so both compilations can be mostly reused.
+    let [code_name, functions_name] =
+        ["code", "functions"].map(|kind| Cache::name(&engine, kind, [Digest::of(component).as_ref()]));
+    let known = job.cache.read(&functions_name).and_then(|bytes| postcard::from_bytes(&bytes).ok());
+    let is_first = known.is_none();
+    *functions.0.lock() = known.unwrap_or_default();
+    let code = match job.cache.read(&code_name) {
+        Some(code) => code,
+        None => {
+            engine.precompile_component(&instrumented).inspect(|code| job.cache.write(&code_name, code))?
+        }
+    };
+
+    let subject = Subject::sample("sample.tool", Shared::empty_object());
+    let mut store = Host::store(&engine, Arc::new(subject), &job.limits, job.limits.configure_fuel)?;
+    store.data_mut().counters = job.grants.contains(&Grant::State).then(|| "sample".into());
+    let instance = imports::link(&super::code::Code::Copied(code).load(&engine)?)?.instantiate(&mut store)?;
+    let described = configure(&mut store, instance, job)?;
+
+    store.set_fuel(u64::MAX)?;
+    store.set_hostcall_fuel(usize::MAX);
+    let mut state = Snapshotted { store, instance };
+    let snapshot = wizer
+        .snapshot_component(&layout, &mut state)
+        .now_or_never()
+        .ok_or_else(|| Fault::new("the snapshot stalled"))??;
+    let code = engine.precompile_component(&snapshot)?;
+    if is_first && let Ok(bytes) = postcard::to_stdvec(&*functions.0.lock()) {
+        job.cache.write(&functions_name, &bytes);
+    }
+    Ok((described, code))
+}
+
+fn configure(store: &mut Store<Host>, instance: Instance, job: &Job) -> Result<Described, Fault> {
+    let wrong_world = |error: wasmtime::Error| {
+        Fault::new(format!("it is not a policy of the world callgate:policy/policy@1.0.0: {error:#}"))
+    };
+    let describe =
+        instance.get_typed_func::<(), (Manifest,)>(&mut *store, "describe").map_err(wrong_world)?;
+    let configure = instance
+        .get_typed_func::<(&str,), (Result<Interest, SettingsError>,)>(&mut *store, "configure")
+        .map_err(wrong_world)?;
+    let evaluate =
+        instance.get_typed_func::<(&Call,), (Decision,)>(&mut *store, "evaluate").map_err(wrong_world)?;
+    let failed = |step: &str, error, store: &Store<Host>| {
+        Fault::new(format!("{step} failed: {}", Failure::of(&error, store.data()).cause))
+    };
+
+    let (manifest,) = describe.call(&mut *store, ()).map_err(|error| failed("`describe`", error, store))?;
+    let ungranted = |wanted: &&String| !job.grants.iter().any(|grant| grant.name() == *wanted);
+    if manifest.grants.iter().any(|wanted| ungranted(&wanted)) {
+        return Err(Fault::new(format!(
+            "it wants grants that it was not given; to allow them, set grants = {:?}",
+            manifest.grants
+        )));
+    }
+    let (configured,) =
+        configure.call(&mut *store, (&job.settings,)).map_err(|error| failed("`configure`", error, store))?;
+    let interest =
+        configured.map_err(|error| Fault { pointer: Some(error.pointer), ..Fault::new(error.message) })?;
+    let is_label = |label: &String| {
+        (1..=32).contains(&label.len())
+            && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
+    };
+    if !interest.labels.iter().all(is_label)
+        || interest.labels.iter().collect::<BTreeSet<_>>().len() > MOST_LABELS
+    {
+        return Err(Fault::new(format!(
+            "it may declare up to {MOST_LABELS} redaction labels, each matching [a-z0-9_]{{1,32}}"
+        )));
+    }
+    if interest.samples.len() > MOST_SAMPLES {
+        return Err(Fault::new(format!("it has more than {MOST_SAMPLES} sample calls")));
+    }
+    for sample in &interest.samples {
+        let arguments = Shared::parse(&sample.arguments)
+            .map_err(|error| Fault::new(format!("a sample call is not JSON: {error}")))?;
+        let subject = Subject::sample(&sample.tool, arguments);
+        store.data_mut().begin(Arc::new(subject));
+        let call = store.data().call();
+        evaluate.call(&mut *store, (&call,)).map_err(|error| failed("its self-test", error, store))?;
+    }
+    Ok(Described { manifest, interest })
+}
+
+/// Compiled functions, by Cranelift's hash of their input.
+#[derive(Debug, Default)]
+struct Functions(Mutex<HashMap<Vec<u8>, bytes::Bytes>>);
+
+impl wasmtime::CacheStore for Functions {
+    fn get(&self, key: &[u8]) -> Option<Cow<'_, [u8]>> {
+        self.0.lock().get(key).map(|code| code.to_vec().into())
+    }
+
+    fn insert(&self, key: &[u8], code: Vec<u8>) -> bool {
+        self.0.lock().insert(key.to_vec(), code.into());
+        true
+    }
+}
+
+/// Reads an instance's memory and globals through the accessors that wizer added.
+struct Snapshotted {
+    store: Store<Host>,
+    instance: Instance,
+}
+
+impl Snapshotted {
+    fn read<T: Lift + 'static>(&mut self, interface: &str, name: &str) -> T {
+        let interface = self.instance.get_export_index(&mut self.store, None, interface);
+        let export = self
+            .instance
+            .get_export_index(&mut self.store, interface.as_ref(), name)
+            .expect("wizer added this export");
+        let accessor = self
+            .instance
+            .get_typed_func::<(), (T,)>(&mut self.store, export)
+            .expect("wizer gave it this type");
+        accessor.call(&mut self.store, ()).expect("an accessor cannot fail").0
+    }
+}
+
+impl wasmtime_wizer::ComponentInstanceState for Snapshotted {
+    async fn call_func_ret_list_u8(
+        &mut self,
+        interface: &str,
+        name: &str,
+        contents: impl FnOnce(&[u8]) + Send,
+    ) {
+        contents(self.read::<WasmList<u8>>(interface, name).as_le_slice(&self.store));
+    }
+
+    async fn call_func_ret_s32(&mut self, interface: &str, name: &str) -> i32 {
+        self.read(interface, name)
+    }
+
+    async fn call_func_ret_s64(&mut self, interface: &str, name: &str) -> i64 {
+        self.read(interface, name)
+    }
+
+    async fn call_func_ret_f32(&mut self, interface: &str, name: &str) -> u32 {
+        self.read::<f32>(interface, name).to_bits()
+    }
+
+    async fn call_func_ret_f64(&mut self, interface: &str, name: &str) -> u64 {
+        self.read::<f64>(interface, name).to_bits()
+    }
+}

@@ -1,0 +1,4 @@
+//! Carries MCP between clients and servers. It never changes a record.
+
+pub mod downstream;
+pub mod upstream;

@@ -1,0 +1,48 @@
+//! A relayed call's side of its admission: waiting, leaving and connecting.
+
+use super::{Relay, Stop, progress_token};
+use crate::engine::pipeline::{Admitted, Caller};
+use callgate_core::mcp::{self, meta};
+use futures_util::future::BoxFuture;
+use std::sync::atomic::Ordering::Relaxed;
+
+impl Relay<'_> {
+    pub(super) async fn admit(&mut self) -> Result<Admitted, Stop> {
+        self.sent = None;
+        let pipeline = &self.gateway.control.pipeline;
+        let mut admitted =
+            pipeline.admit(&self.call, self.credit.clone(), self).await.map_err(Stop::Refused)?;
+        self.credit = std::mem::take(&mut admitted.credit);
+        self.verdict = admitted.permit.verdict();
+        Ok(admitted)
+    }
+}
+
+impl Caller for Relay<'_> {
+    fn waits(&self) -> bool {
+        true
+    }
+
+    fn has_gone(&self) -> bool {
+        self.client.outbox.is_orphaned()
+    }
+
+    fn still_held(&self, hold: &str) {
+        let Some(token) = progress_token(self.request) else { return };
+        let count = self.heartbeats.fetch_add(1, Relaxed).to_string();
+        let message = format!("waiting for a person to approve {hold}");
+        self.client.outbox.push(mcp::notification("notifications/progress", |params| {
+            params.raw(meta::PROGRESS, token.raw()).raw("progress", &count).string("message", &message)
+        }));
+    }
+
+    fn connect(&self) -> Option<BoxFuture<'_, ()>> {
+        let upstream = self.gateway.control.upstream(self.server())?;
+        let is_ready = upstream.is_ready(&self.client.isolation_key(&upstream).ok()?);
+        let connecting = async {
+            let connected = self.gateway.connection(self.client, self.server()).await;
+            *self.connected.lock() = Some(connected);
+        };
+        (!is_ready).then(|| Box::pin(connecting) as _)
+    }
+}

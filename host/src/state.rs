@@ -1,0 +1,8 @@
+//! All that outlives a call: records, events, counters, and who holds which key.
+
+pub mod auth;
+pub mod counters;
+pub mod identity;
+pub mod journal;
+pub mod store;
+pub mod workspace;
