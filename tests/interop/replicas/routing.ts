@@ -74,9 +74,12 @@ export async function roundTrips(cluster: Cluster): Promise<void> {
   await judgeBy({ verdict: "pending_approval" });
   async function approved(): Promise<Reply> {
     await a.admin("POST", `approvals/${holdIn(textIn(await ask(a, "modern")))}/approve`);
-    return ask(a, "modern");
+    const asked = await ask(a, "modern");
+    // The answer is new to the reviewer, so it is held too.
+    await a.admin("POST", `approvals/${holdIn(await answer(b, "modern", asked))}/approve`);
+    return asked;
   }
-  assert.match(await answer(b, "modern", await approved()), ANSWERED);
+  assert.match(await answer(c, "modern", await approved()), ANSWERED);
   for (const text of await losers(await approved())) holdIn(text);
 
   await judgeBy({ label: "one", rate_limit: { limit: 1, window_seconds: 3600 }, verdict: "deny" });
