@@ -1,13 +1,17 @@
-//! The operators' listener: a thin front on `control`.
+//! The operators' listener: a thin front on `manage`.
 
 mod console;
 mod metrics;
 mod openapi;
 pub mod routes;
 
+use crate::api::error::ApiError;
+use crate::api::error::require;
+use crate::api::precondition::Precondition;
 use crate::base::config::Bytes;
 use crate::base::listener::{self, Handler, Response, problem};
-use crate::manage::{Control, Error, Precondition, require};
+use crate::manage::access::callers;
+use crate::runtime::Runtime;
 use crate::state::auth::{self, Principal};
 use crate::state::store::Role;
 use hyper::body::Incoming;
@@ -21,17 +25,17 @@ pub const API: &str = "/api/workspace/firewall";
 const MOST_BYTES: Bytes = Bytes(96 << 20);
 
 pub struct Admin {
-    control: Arc<Control>,
+    runtime: Arc<Runtime>,
     routes: Vec<Route>,
 }
 
 impl Admin {
-    pub fn new(control: &Arc<Control>) -> Arc<Self> {
-        Arc::new(Self { control: Arc::clone(control), routes: routes::all() })
+    pub fn new(runtime: &Arc<Runtime>) -> Arc<Self> {
+        Arc::new(Self { runtime: Arc::clone(runtime), routes: routes::all() })
     }
 
     async fn route(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, Response> {
-        let registry = self.control.registry.get();
+        let registry = self.runtime.context.registry.get();
         listener::check_site(request.headers(), &registry.config, registry.config.admin_listen)
             .map_err(|cause| problem(StatusCode::FORBIDDEN, cause))?;
         let path = request.uri().path().to_owned();
@@ -42,19 +46,24 @@ impl Admin {
             return Ok(file);
         }
         // So that a change made on one replica is never missing from the next request's answer.
-        if self.control.store.check_reachable().is_ok() {
-            let _ = self.control.catch_up().await;
+        if self.runtime.context.store.check_reachable().is_ok() {
+            let _ = crate::runtime::replicas::catch_up(&self.runtime).await;
         }
         if path.starts_with("/session") {
-            return console::session(&self.control, request).await;
+            return console::session(&self.runtime.context, request).await;
         }
         let actor = match auth::bearer(request.headers()) {
-            Some(token) => self.control.operator(token).await,
-            None => console::signed_in(&self.control, request.headers()).ok_or(Error::Unauthenticated),
+            Some(token) => callers::operator(&self.runtime.context, token).await,
+            None => {
+                console::signed_in(&self.runtime.context, request.headers()).ok_or(ApiError::Unauthenticated)
+            }
         };
         let actor = actor.map_err(refusal)?;
         require(&actor, Role::Member).map_err(refusal)?;
-        if self.control.store.is_stale() && path != "/metrics" && path.strip_prefix(API) != Some("/status") {
+        if self.runtime.context.store.is_stale()
+            && path != "/metrics"
+            && path.strip_prefix(API) != Some("/status")
+        {
             return Err(problem(StatusCode::SERVICE_UNAVAILABLE, "this replica cannot reach the database"));
         }
         match path.strip_prefix(API) {
@@ -62,7 +71,7 @@ impl Admin {
             None if path == "/metrics" => Ok(listener::respond(
                 StatusCode::OK,
                 "text/plain; version=0.0.4",
-                metrics::text(&self.control),
+                metrics::text(&self.runtime.context),
             )),
             None => Err(problem(
                 StatusCode::NOT_FOUND,
@@ -109,7 +118,7 @@ impl Admin {
         let id = percent_encoding::percent_decode_str(id).decode_utf8_lossy().into_owned();
         // A task of its own, so that a change is carried through even if its caller goes away.
         let answering = tokio::spawn((route.run)(
-            Asked { control: Arc::clone(&self.control), actor, id, based_on },
+            Asked { runtime: Arc::clone(&self.runtime), actor, id, based_on },
             input,
         ));
         let answer = answering.await.map_err(|_| {
@@ -135,6 +144,6 @@ impl Handler for Admin {
     }
 }
 
-fn refusal(error: Error) -> Response {
+fn refusal(error: ApiError) -> Response {
     problem(error.status(), error)
 }

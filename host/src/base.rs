@@ -7,6 +7,5 @@ pub mod listener;
 pub mod log;
 pub mod oauth;
 pub mod seal;
-pub mod supervisor;
 pub mod tls;
 pub mod traces;

@@ -27,6 +27,8 @@ mod workspace;
 
 use crate::app::App;
 use crate::base::config::{Config, LogFormat};
+use crate::manage::access::keys::AGENT_FILE;
+use crate::manage::access::sessions;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use mimalloc::sys::mi_option_purge_delay;
@@ -243,9 +245,9 @@ async fn serve(global: &Global, detached: bool) -> Outcome {
     for file in &app.new_keys {
         tracing::info!("created {}", file.display());
     }
-    if let Some(key_file) = app.new_keys.iter().find(|file| file.ends_with(crate::manage::keys::AGENT_FILE)) {
+    if let Some(key_file) = app.new_keys.iter().find(|file| file.ends_with(AGENT_FILE)) {
         // With `event_sink = "-"`, standard output is for JSON Lines alone.
-        match app.control.config().log_format {
+        match app.runtime.context.config().log_format {
             LogFormat::Text => {
                 eprintln!("{}", how_to_connect(&app, key_file, std::io::stderr().is_terminal()).await?)
             }
@@ -262,7 +264,7 @@ async fn how_to_connect(app: &App, key_file: &std::path::Path, is_terminal: bool
     let (key, console) = match is_terminal {
         true => (
             std::fs::read_to_string(key_file)?,
-            format!("at {} (the link works once)", app.control.first_link().await?.url),
+            format!("at {} (the link works once)", sessions::first_link(&app.runtime.context).await?.url),
         ),
         false => (format!("$(cat {})", key_file.display()), "with `callgate console`".to_owned()),
     };

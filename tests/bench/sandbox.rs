@@ -4,7 +4,7 @@ use crate::{median, rig, workload};
 use callgate::base::seal::Key;
 use callgate::engine::registry::Policy;
 use callgate::engine::sandbox::{Sandbox, Subject};
-use callgate::manage::modules::Draft;
+use callgate::manage::policies::modules::Draft;
 use callgate_core::json::Shared;
 use serde_json::json;
 use std::sync::Arc;

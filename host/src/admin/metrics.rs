@@ -3,13 +3,13 @@
 use crate::base::clock::now;
 use crate::engine::pipeline::Usage;
 use crate::engine::registry::PolicyStats;
-use crate::manage::Control;
+use crate::manage::Context;
 use callgate_core::approval::HoldState;
 use callgate_core::verdict::Verdict;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-pub fn text(control: &Control) -> String {
-    let (registry, mut out) = (control.registry.get(), String::new());
+pub fn text(context: &Context) -> String {
+    let (registry, mut out) = (context.registry.get(), String::new());
     let mut family = |name: &str, help: &str, samples: Vec<(String, u64)>| {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         out += &format!("# HELP callgate_{name} {help}\n# TYPE callgate_{name} {kind}\n");
@@ -23,7 +23,7 @@ pub fn text(control: &Control) -> String {
     };
     let servers = || registry.servers.values();
     let verdicts =
-        Verdict::ALL.map(|verdict| (label("verdict", verdict.name()), control.pipeline.usage.count(verdict)));
+        Verdict::ALL.map(|verdict| (label("verdict", verdict.name()), context.pipeline.usage.count(verdict)));
     family("calls_total", "Calls judged.", verdicts.to_vec());
     family(
         "policy_evaluations_total",
@@ -55,7 +55,7 @@ pub fn text(control: &Control) -> String {
             })
             .collect(),
     );
-    let state = control.store.state();
+    let state = context.store.state();
     family(
         "pending_approvals",
         "Held calls that wait for a person.",
@@ -76,9 +76,9 @@ pub fn text(control: &Control) -> String {
     family(
         "store_failing",
         "Whether calls are denied because the store cannot be written or confirmed.",
-        alone(control.store.is_failing().into()),
+        alone(context.store.is_failing().into()),
     );
-    out + &durations(&control.pipeline.usage)
+    out + &durations(&context.pipeline.usage)
 }
 
 fn durations(usage: &Usage) -> String {

@@ -1,16 +1,56 @@
 //! The one table of the API. The router and the OpenAPI document both read it.
 
+use crate::api::access::NewKey;
+use crate::api::access::SecretValue;
+use crate::api::activity::EventFilter;
+use crate::api::activity::OverviewRequest;
+use crate::api::approvals::Decision;
+use crate::api::approvals::HoldFilter;
+use crate::api::error::ApiError;
+use crate::api::error::ApiResult;
+use crate::api::logins::LoginFinish;
+use crate::api::logins::LoginStart;
+use crate::api::logins::Whose;
+use crate::api::packs::NewRevocation;
+use crate::api::packs::PackEdit;
+use crate::api::paging::Paging;
+use crate::api::policies::PolicyEdit;
+use crate::api::policies::Promotion;
+use crate::api::policies::Rollback;
+use crate::api::precondition::Precondition;
+use crate::api::servers::ProbeRequest;
+use crate::api::servers::Reason;
+use crate::api::servers::SchemaApproval;
+use crate::api::servers::ServerEdit;
+use crate::api::skills::SkillApproval;
+use crate::api::skills::SkillEdit;
+use crate::api::skills::WaiverRequest;
+use crate::api::trials::ReplayRequest;
+use crate::api::trials::Trial;
+use crate::api::workspace::NewWorkspaceKey;
 use crate::base::config::WebhookConfig;
 use crate::base::listener::{self, Response};
-use crate::manage::insights::OverviewRequest;
-use crate::manage::keys::NewKey;
-use crate::manage::logins::{LoginFinish, LoginStart, Whose};
-use crate::manage::packs::PackEdit;
-use crate::manage::secrets::SecretValue;
-use crate::manage::trial::Trial;
-use crate::manage::trust::NewRevocation;
-use crate::manage::upkeep::NewWorkspaceKey;
-use crate::manage::*;
+use crate::manage::access::keys;
+use crate::manage::access::secrets;
+use crate::manage::access::sessions;
+use crate::manage::activity::events;
+use crate::manage::activity::insights;
+use crate::manage::approvals;
+use crate::manage::packs;
+use crate::manage::packs::trust;
+use crate::manage::policies;
+use crate::manage::policies::replay;
+use crate::manage::policies::trial;
+use crate::manage::policies::views;
+use crate::manage::servers;
+use crate::manage::servers::drift;
+use crate::manage::servers::logins;
+use crate::manage::skills;
+use crate::manage::webhooks;
+use crate::manage::workspace;
+use crate::runtime::Runtime;
+use crate::runtime::reload;
+use crate::runtime::status;
 use crate::state::auth::Principal;
 use crate::state::store::{PublisherKey, Role};
 use callgate_core::json::Document;
@@ -21,7 +61,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
-type Handler = dyn Fn(Asked, Vec<u8>) -> BoxFuture<'static, Done<Response>> + Send + Sync;
+type Handler = dyn Fn(Asked, Vec<u8>) -> BoxFuture<'static, ApiResult<Response>> + Send + Sync;
 
 pub struct Route {
     pub method: Method,
@@ -37,7 +77,7 @@ pub struct Route {
 }
 
 pub(super) struct Asked {
-    pub control: Arc<Control>,
+    pub runtime: Arc<Runtime>,
     pub actor: Arc<Principal>,
     pub id: String,
     pub based_on: Precondition,
@@ -48,95 +88,95 @@ pub(super) struct Asked {
 struct Nothing {}
 
 macro_rules! routes {
-    ($control:ident, $actor:ident, $id:ident, $based_on:ident; $($method:ident $path:literal $role:ident $summary:literal ($input:pat_param, $type:ty) $run:expr;)*) => {
+    ($runtime:ident, $context:ident, $actor:ident, $id:ident, $based_on:ident; $($method:ident $path:literal $role:ident $summary:literal ($input:pat_param, $type:ty) $run:expr;)*) => {
         vec![$(Route::new(Method::$method, $path, Role::$role, $summary, |asked: Asked, $input: $type| async move {
             #[allow(unused_variables)]
-            let ($control, $actor, $id) = (&asked.control, &*asked.actor, asked.id.as_str());
+            let Asked { runtime: $runtime, actor: $actor, id: $id, based_on: $based_on } = &asked;
             #[allow(unused_variables)]
-            let $based_on = &asked.based_on;
+            let $context = &$runtime.context;
             $run
         })),*]
     };
 }
 
 pub fn all() -> Vec<Route> {
-    let mut routes = routes! { control, actor, id, based_on;
-        GET "status" Member "The state of the whole gateway" (_, Nothing) control.status(actor).await;
-        GET "settings" Member "The settings in force" (_, Nothing) control.settings(actor);
-        POST "console_links" Member "Make a link that signs the caller in to the console, once" (_, Nothing) control.console_link(actor).await;
-        POST "reload" Developer "Read the config file again" (_, Nothing) control.reload_now(actor).await;
+    let mut routes = routes! { runtime, context, actor, id, based_on;
+        GET "status" Member "The state of the whole gateway" (_, Nothing) status::status(runtime).await;
+        GET "settings" Member "The settings in force" (_, Nothing) status::settings(runtime, actor);
+        POST "console_links" Member "Make a link that signs the caller in to the console, once" (_, Nothing) sessions::console_link(context, actor).await;
+        POST "reload" Developer "Read the config file again" (_, Nothing) reload::reload_now(runtime).await;
 
-        GET "mcp_servers" Member "List servers" (paging, Paging) control.servers(actor, &paging);
-        POST "mcp_servers" Developer "Register a server" (edit, ServerEdit) control.add_server(actor, edit, based_on).await;
-        PUT "mcp_servers" Developer "Edit, enable or disable a server" (edit, ServerEdit) control.edit_server(actor, edit, based_on).await;
-        GET "mcp_servers/{id}" Member "Read a server" (_, Nothing) control.server(actor, id);
-        DELETE "mcp_servers/{id}" Developer "Remove a server" (_, Nothing) control.delete_server(actor, id, based_on).await;
-        GET "mcp_servers/{id}/diff" Member "What differs from the baseline" (_, Nothing) control.diff_server(actor, id);
-        POST "mcp_servers/{id}/probe" Developer "Probe a server now" (probe, ProbeRequest) control.probe_server(actor, id, probe).await;
-        POST "mcp_servers/{id}/definitions" Developer "Probe, and return the live definitions" (_, Nothing) control.live_definitions(actor, id).await;
-        POST "mcp_servers/{id}/approve_schema" Developer "Approve a digest as the baseline" (approval, SchemaApproval) control.approve_schema(actor, id, approval, based_on).await;
-        POST "mcp_servers/{id}/quarantine" Developer "Quarantine a server" (why, Reason) control.quarantine_server(actor, id, why, based_on).await;
-        POST "mcp_servers/{id}/login" Member "Start an OAuth login" (start, LoginStart) control.start_login(actor, id, start).await;
-        PUT "mcp_servers/{id}/login" Member "Finish an OAuth login, or enrol a token" (finish, LoginFinish) control.finish_login(actor, id, finish).await;
-        DELETE "mcp_servers/{id}/login" Member "Forget a login" (whose, Whose) control.log_out(actor, id, whose).await;
-        GET "logins" Member "List logins to servers" (paging, Paging) control.logins(actor, &paging);
+        GET "mcp_servers" Member "List servers" (paging, Paging) servers::servers(context, &paging);
+        POST "mcp_servers" Developer "Register a server" (edit, ServerEdit) servers::add_server(context, actor, edit, based_on).await;
+        PUT "mcp_servers" Developer "Edit, enable or disable a server" (edit, ServerEdit) servers::edit_server(context, actor, edit, based_on).await;
+        GET "mcp_servers/{id}" Member "Read a server" (_, Nothing) servers::server(context, id);
+        DELETE "mcp_servers/{id}" Developer "Remove a server" (_, Nothing) servers::delete_server(context, actor, id, based_on).await;
+        GET "mcp_servers/{id}/diff" Member "What differs from the baseline" (_, Nothing) drift::diff_server(context, id);
+        POST "mcp_servers/{id}/probe" Developer "Probe a server now" (probe, ProbeRequest) servers::probe_server(context, actor, id, probe).await;
+        POST "mcp_servers/{id}/definitions" Developer "Probe, and return the live definitions" (_, Nothing) drift::live_definitions(context, id).await;
+        POST "mcp_servers/{id}/approve_schema" Developer "Approve a digest as the baseline" (approval, SchemaApproval) drift::approve_schema(context, actor, id, approval, based_on).await;
+        POST "mcp_servers/{id}/quarantine" Developer "Quarantine a server" (why, Reason) drift::quarantine_server(context, actor, id, why, based_on).await;
+        POST "mcp_servers/{id}/login" Member "Start an OAuth login" (start, LoginStart) logins::start_login(context, actor, id, start).await;
+        PUT "mcp_servers/{id}/login" Member "Finish an OAuth login, or enrol a token" (finish, LoginFinish) logins::finish_login(context, actor, id, finish).await;
+        DELETE "mcp_servers/{id}/login" Member "Forget a login" (whose, Whose) logins::log_out(context, actor, id, whose).await;
+        GET "logins" Member "List logins to servers" (paging, Paging) logins::logins(context, actor, &paging);
 
-        GET "skills" Member "List skills" (paging, Paging) control.skills(actor, &paging);
-        POST "skills" Developer "Register a skill" (edit, SkillEdit) control.save_skill(actor, None, edit, based_on).await;
-        GET "skills/{id}" Member "Read a skill" (_, Nothing) control.skill(actor, id);
-        PUT "skills/{id}" Developer "Update a skill, or tighten its mode" (edit, SkillEdit) control.save_skill(actor, Some(id), edit, based_on).await;
-        DELETE "skills/{id}" Developer "Remove a skill" (_, Nothing) control.delete_skill(actor, id, based_on).await;
-        GET "skills/{id}/text" Developer "The text that was scanned" (_, Nothing) control.skill_text(actor, id).await;
-        POST "skills/{id}/rescan" Developer "Scan a skill again" (_, Nothing) control.rescan_skill(actor, id, based_on).await;
-        POST "skills/{id}/approve" Developer "Lift a quarantine for one digest" (approval, SkillApproval) control.approve_skill(actor, id, approval, based_on).await;
-        POST "skills/{id}/waive" Admin "Waive one finding for one digest" (waiver, WaiverRequest) control.waive_finding(actor, id, waiver, based_on).await;
+        GET "skills" Member "List skills" (paging, Paging) skills::skills(context, &paging);
+        POST "skills" Developer "Register a skill" (edit, SkillEdit) skills::save_skill(context, actor, None, edit, based_on).await;
+        GET "skills/{id}" Member "Read a skill" (_, Nothing) skills::skill(context, id);
+        PUT "skills/{id}" Developer "Update a skill, or tighten its mode" (edit, SkillEdit) skills::save_skill(context, actor, Some(id), edit, based_on).await;
+        DELETE "skills/{id}" Developer "Remove a skill" (_, Nothing) skills::delete_skill(context, actor, id, based_on).await;
+        GET "skills/{id}/text" Developer "The text that was scanned" (_, Nothing) skills::skill_text(context, id).await;
+        POST "skills/{id}/rescan" Developer "Scan a skill again" (_, Nothing) skills::rescan_skill(context, actor, id, based_on).await;
+        POST "skills/{id}/approve" Developer "Lift a quarantine for one digest" (approval, SkillApproval) skills::approve_skill(context, actor, id, approval, based_on).await;
+        POST "skills/{id}/waive" Admin "Waive one finding for one digest" (waiver, WaiverRequest) skills::waive_finding(context, actor, id, waiver, based_on).await;
 
-        GET "policies" Member "List policies" (paging, Paging) control.policies(actor, &paging);
-        GET "policies/{id}" Member "Read a policy" (_, Nothing) control.policy(actor, id);
-        PUT "policies/{id}" Developer "Load a revision and serve it" (edit, PolicyEdit) control.put_policy(actor, id, edit, false, based_on).await;
-        DELETE "policies/{id}" Developer "Remove a policy" (_, Nothing) control.delete_policy(actor, id, based_on).await;
-        POST "policies/{id}/rollback" Developer "Serve an earlier revision" (to, Rollback) control.rollback_policy(actor, id, to, based_on).await;
-        PUT "policies/{id}/candidate" Developer "Run a revision in shadow beside the live one" (edit, PolicyEdit) control.put_policy(actor, id, edit, true, based_on).await;
-        DELETE "policies/{id}/candidate" Developer "Stop running the candidate" (_, Nothing) control.drop_candidate(actor, id, based_on).await.map(drop);
-        POST "policies/{id}/promote" Developer "Enforce the candidate, or a shadow policy" (reviewed, Promotion) control.promote_policy(actor, id, reviewed, based_on).await;
-        GET "policies/{id}/shadow" Developer "Where the shadow differed on live traffic" (filter, EventFilter) control.shadow_report(actor, id, filter).await;
-        POST "test" Developer "Judge a call with no effect" (trial, Trial) control.test(actor, trial).await;
-        POST "replay" Developer "Judge recorded calls again" (request, ReplayRequest) control.replay(actor, request).await;
-        GET "discovered-tools" Member "List tools, and whether a rule covers each" (paging, Paging) control.discovered_tools(actor, &paging);
+        GET "policies" Member "List policies" (paging, Paging) views::policies(context, &paging);
+        GET "policies/{id}" Member "Read a policy" (_, Nothing) views::policy(context, id);
+        PUT "policies/{id}" Developer "Load a revision and serve it" (edit, PolicyEdit) policies::put_policy(context, actor, id, edit, false, based_on).await;
+        DELETE "policies/{id}" Developer "Remove a policy" (_, Nothing) policies::delete_policy(context, actor, id, based_on).await;
+        POST "policies/{id}/rollback" Developer "Serve an earlier revision" (to, Rollback) policies::rollback_policy(context, actor, id, to, based_on).await;
+        PUT "policies/{id}/candidate" Developer "Run a revision in shadow beside the live one" (edit, PolicyEdit) policies::put_policy(context, actor, id, edit, true, based_on).await;
+        DELETE "policies/{id}/candidate" Developer "Stop running the candidate" (_, Nothing) policies::drop_candidate(context, actor, id, based_on).await.map(drop);
+        POST "policies/{id}/promote" Developer "Enforce the candidate, or a shadow policy" (reviewed, Promotion) policies::promote_policy(context, actor, id, reviewed, based_on).await;
+        GET "policies/{id}/shadow" Developer "Where the shadow differed on live traffic" (filter, EventFilter) replay::shadow_report(context, id, filter).await;
+        POST "test" Developer "Judge a call with no effect" (trial, Trial) trial::test(context, actor, trial).await;
+        POST "replay" Developer "Judge recorded calls again" (request, ReplayRequest) replay::replay(context, actor, request).await;
+        GET "discovered-tools" Member "List tools, and whether a rule covers each" (paging, Paging) status::discovered_tools(runtime, &paging);
 
-        PUT "packs/{id}" Developer "Install or update a pack as this policy" (edit, PackEdit) control.put_pack(actor, id, edit, based_on).await;
-        POST "packs/{id}/preview" Developer "Verify and test a pack, and say what it would change" (edit, PackEdit) control.preview_pack(actor, id, edit).await;
-        GET "trust" Member "List publishers' keys" (paging, Paging) control.trusted_keys(actor, &paging);
-        POST "trust" Admin "Trust a publisher's key" (key, PublisherKey) control.trust_key(actor, key).await;
-        DELETE "trust/{id}" Admin "Install nothing more from a key" (_, Nothing) control.untrust_key(actor, id).await;
-        GET "revocations" Member "List revoked keys and packs" (paging, Paging) control.revocations(actor, &paging);
-        POST "revocations" Admin "Revoke a key or a pack" (new, NewRevocation) control.revoke(actor, new).await;
-        DELETE "revocations/{id}" Admin "Take a revocation back" (_, Nothing) control.reinstate(actor, id).await;
+        PUT "packs/{id}" Developer "Install or update a pack as this policy" (edit, PackEdit) packs::put_pack(context, actor, id, edit, based_on).await;
+        POST "packs/{id}/preview" Developer "Verify and test a pack, and say what it would change" (edit, PackEdit) packs::preview_pack(context, id, edit).await;
+        GET "trust" Member "List publishers' keys" (paging, Paging) trust::trusted_keys(context, &paging);
+        POST "trust" Admin "Trust a publisher's key" (key, PublisherKey) trust::trust_key(context, actor, key).await;
+        DELETE "trust/{id}" Admin "Install nothing more from a key" (_, Nothing) trust::untrust_key(context, actor, id).await;
+        GET "revocations" Member "List revoked keys and packs" (paging, Paging) trust::revocations(context, &paging);
+        POST "revocations" Admin "Revoke a key or a pack" (new, NewRevocation) trust::revoke(context, actor, new).await;
+        DELETE "revocations/{id}" Admin "Take a revocation back" (_, Nothing) trust::reinstate(context, actor, id).await;
 
-        GET "approvals" Developer "List held calls" (filter, HoldFilter) control.holds(actor, filter).await;
-        GET "approvals/{id}" Developer "Read a held call" (_, Nothing) control.hold(actor, id).await;
-        POST "approvals/{id}/approve" Developer "Approve a held call" (decision, Decision) control.decide_hold(actor, id, true, decision).await;
-        POST "approvals/{id}/deny" Developer "Deny a held call" (decision, Decision) control.decide_hold(actor, id, false, decision).await;
-        GET "grants" Developer "List timed grants" (paging, Paging) control.grants(actor, &paging);
-        DELETE "grants/{id}" Developer "Revoke a timed grant" (_, Nothing) control.revoke_grant(actor, id).await;
+        GET "approvals" Developer "List held calls" (filter, HoldFilter) approvals::holds(context, filter).await;
+        GET "approvals/{id}" Developer "Read a held call" (_, Nothing) approvals::hold(context, id).await;
+        POST "approvals/{id}/approve" Developer "Approve a held call" (decision, Decision) approvals::decide_hold(context, actor, id, true, decision).await;
+        POST "approvals/{id}/deny" Developer "Deny a held call" (decision, Decision) approvals::decide_hold(context, actor, id, false, decision).await;
+        GET "grants" Developer "List timed grants" (paging, Paging) approvals::grants(context, &paging);
+        DELETE "grants/{id}" Developer "Revoke a timed grant" (_, Nothing) approvals::revoke_grant(context, actor, id).await;
 
-        GET "events" Developer "List events" (filter, EventFilter) control.events(actor, &filter).await;
-        GET "events/{id}" Developer "Read an event" (_, Nothing) control.event(actor, id).await;
-        GET "overview" Developer "Verdicts over time, and the most denied tools" (request, OverviewRequest) control.overview(actor, request).await;
-        GET "anomalies" Member "List anomalies" (paging, Paging) control.anomalies(actor, &paging).await;
-        GET "audit" Developer "List audit entries" (paging, Paging) control.audit(actor, &paging).await;
-        GET "audit/verify" Developer "Check the audit chain" (_, Nothing) control.verify_audit(actor).await;
+        GET "events" Developer "List events" (filter, EventFilter) events::events(context, &filter).await;
+        GET "events/{id}" Developer "Read an event" (_, Nothing) events::event(context, id).await;
+        GET "overview" Developer "Verdicts over time, and the most denied tools" (request, OverviewRequest) insights::overview(context, request).await;
+        GET "anomalies" Member "List anomalies" (paging, Paging) insights::anomalies(context, &paging).await;
+        GET "audit" Developer "List audit entries" (paging, Paging) events::audit(context, &paging).await;
+        GET "audit/verify" Developer "Check the audit chain" (_, Nothing) events::verify_audit(context).await;
 
-        GET "keys" Admin "List keys" (paging, Paging) control.keys(actor, &paging);
-        POST "keys" Admin "Create a key" (key, NewKey) control.create_key(actor, key).await;
-        DELETE "keys/{id}" Admin "Revoke a key" (_, Nothing) control.revoke_key(actor, id).await;
-        GET "secrets" Admin "List the names of secrets" (paging, Paging) control.secrets(actor, &paging);
-        PUT "secrets/{id}" Admin "Set a secret" (secret, SecretValue) control.set_secret(actor, id, Some(&secret.value)).await;
-        DELETE "secrets/{id}" Admin "Delete a secret" (_, Nothing) control.set_secret(actor, id, None).await;
-        GET "webhooks" Admin "List webhooks" (paging, Paging) control.webhooks(actor, &paging);
-        PUT "webhooks/{id}" Admin "Add or replace a webhook" (webhook, WebhookConfig) control.put_webhook(actor, id, webhook).await;
-        DELETE "webhooks/{id}" Admin "Remove a webhook" (_, Nothing) control.delete_webhook(actor, id).await;
-        POST "workspace_key" Admin "Rotate the workspace key" (new, NewWorkspaceKey) control.rotate_workspace_key(actor, new).await;
+        GET "keys" Admin "List keys" (paging, Paging) keys::keys(context, &paging);
+        POST "keys" Admin "Create a key" (key, NewKey) keys::create_key(context, actor, key).await;
+        DELETE "keys/{id}" Admin "Revoke a key" (_, Nothing) keys::revoke_key(context, actor, id).await;
+        GET "secrets" Admin "List the names of secrets" (paging, Paging) secrets::secrets(context, &paging);
+        PUT "secrets/{id}" Admin "Set a secret" (secret, SecretValue) secrets::set_secret(context, actor, id, Some(&secret.value)).await;
+        DELETE "secrets/{id}" Admin "Delete a secret" (_, Nothing) secrets::set_secret(context, actor, id, None).await;
+        GET "webhooks" Admin "List webhooks" (paging, Paging) webhooks::webhooks(context, &paging);
+        PUT "webhooks/{id}" Admin "Add or replace a webhook" (webhook, WebhookConfig) webhooks::put_webhook(context, actor, id, webhook).await;
+        DELETE "webhooks/{id}" Admin "Remove a webhook" (_, Nothing) webhooks::delete_webhook(context, actor, id).await;
+        POST "workspace_key" Admin "Rotate the workspace key" (new, NewWorkspaceKey) workspace::rotate_workspace_key(context, actor, new).await;
     };
     routes.push(Route::backup());
     routes
@@ -153,7 +193,7 @@ impl Route {
     where
         I: DeserializeOwned + JsonSchema + 'static,
         O: Serialize + JsonSchema + 'static,
-        F: Future<Output = Done<O>> + Send + 'static,
+        F: Future<Output = ApiResult<O>> + Send + 'static,
     {
         let status = match (size_of::<O>(), &method, path) {
             (0, ..) => StatusCode::NO_CONTENT,
@@ -161,7 +201,7 @@ impl Route {
             _ => StatusCode::OK,
         };
         let takes_body = takes_body(&method);
-        let run = move |asked, input: Vec<u8>| -> BoxFuture<'static, Done<Response>> {
+        let run = move |asked, input: Vec<u8>| -> BoxFuture<'static, ApiResult<Response>> {
             let answering = read(input, takes_body).map(|input| run(asked, input));
             Box::pin(async move {
                 let json = serde_json::to_string(&answering?.await?).expect("views have string keys");
@@ -185,8 +225,10 @@ impl Route {
     }
 
     fn backup() -> Self {
-        let run = |asked: Asked, _| -> BoxFuture<'static, Done<Response>> {
-            Box::pin(async move { Ok(listener::file(asked.control.backup(&asked.actor).await?)) })
+        let run = |asked: Asked, _| -> BoxFuture<'static, ApiResult<Response>> {
+            Box::pin(async move {
+                Ok(listener::file(workspace::backup(&asked.runtime.context, &asked.actor).await?))
+            })
         };
         let (method, role, summary) = (Method::GET, Role::Admin, "Download the whole workspace");
         let (status, input) = (StatusCode::OK, Nothing::json_schema);
@@ -238,9 +280,9 @@ fn takes_body(method: &Method) -> bool {
     matches!(*method, Method::POST | Method::PUT)
 }
 
-fn read<I: DeserializeOwned>(input: Vec<u8>, is_body: bool) -> Done<I> {
+fn read<I: DeserializeOwned>(input: Vec<u8>, is_body: bool) -> ApiResult<I> {
     let invalid = |what: &str, cause: String| {
-        Error::Invalid(format!("the {what} is not valid: {}", callgate_core::text::plain(cause, 500)))
+        ApiError::Invalid(format!("the {what} is not valid: {}", callgate_core::text::plain(cause, 500)))
     };
     if !is_body {
         return serde_urlencoded::from_bytes(&input).map_err(|error| invalid("query", error.to_string()));

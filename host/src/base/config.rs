@@ -3,6 +3,7 @@
 mod changes;
 mod check;
 mod expand;
+pub mod lock;
 mod policy;
 mod secrecy;
 mod server;
@@ -19,7 +20,7 @@ use etcetera::BaseStrategy;
 pub use expand::{Expansion, PROJECT};
 use ipnet::IpNet;
 pub use policy::{
-    Bindings, CandidateConfig, Grant, PolicyConfig, PolicyLimits, PolicyMode, Risk, Selector, Settings,
+    Bindings, CandidateConfig, Capability, PolicyConfig, PolicyLimits, PolicyMode, Risk, Selector, Settings,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -34,7 +35,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 pub use team::{OidcConfig, OtlpConfig, RoleMap, SECRET_PREFIX, Topic, WebhookConfig, signing_key};
 pub use trust::{Revoked, TrustConfig};
-pub use units::{Bytes, Span};
+pub use units::{Bytes, Period};
 pub use urls::{is_loopback, is_safe_for_secrets, local_url, web_url};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -52,17 +53,17 @@ pub struct Config {
     /// A `postgres://` URL, for replicas. The default is a file in `data_dir`.
     pub store: Option<String>,
     /// How long a replica that cannot reach the database goes on serving.
-    pub max_staleness: Span,
+    pub max_staleness: Period,
     /// Compiled policies. The default is `cache` in `data_dir`.
     pub cache_dir: Option<PathBuf>,
     pub posture: Posture,
     /// Agents need no key. Only for a loopback `listen`.
     pub allow_anonymous: bool,
     /// How long a held call waits before it answers "retry".
-    pub approval_wait: Span,
+    pub approval_wait: Period,
     /// How long a hold waits for a decision, and then the decision for its retry.
-    pub approval_lifetime: Span,
-    pub probe_interval: Span,
+    pub approval_lifetime: Period,
+    pub probe_interval: Period,
     pub workers: Option<NonZeroUsize>,
     /// Private ranges that servers added through the API may reach.
     #[schemars(with = "Vec<String>")]
@@ -132,7 +133,7 @@ pub struct Limits {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EventsConfig {
-    pub max_age: Span,
+    pub max_age: Period,
     pub max_size: Bytes,
     /// Arguments up to this size are kept, sealed, for replay.
     pub keep_arguments: Bytes,
@@ -154,13 +155,13 @@ impl Default for Config {
             admin_public_url: None,
             data_dir: PathBuf::new(),
             store: None,
-            max_staleness: Span::seconds(10),
+            max_staleness: Period::seconds(10),
             cache_dir: None,
             posture: Posture::Discovery,
             allow_anonymous: false,
-            approval_wait: Span::seconds(45),
-            approval_lifetime: Span::seconds(3600),
-            probe_interval: Span::seconds(60),
+            approval_wait: Period::seconds(45),
+            approval_lifetime: Period::seconds(3600),
+            probe_interval: Period::seconds(60),
             workers: None,
             private_destinations: Vec::new(),
             allowed_hosts: Vec::new(),
@@ -199,7 +200,7 @@ impl Default for Limits {
 impl Default for EventsConfig {
     fn default() -> Self {
         Self {
-            max_age: Span::seconds(30 * 86_400),
+            max_age: Period::seconds(30 * 86_400),
             max_size: Bytes(2 << 30),
             keep_arguments: Bytes(64 << 10),
         }

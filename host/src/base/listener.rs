@@ -240,3 +240,21 @@ pub fn with_header(mut response: Response, name: &'static str, value: &str) -> R
     }
     response
 }
+
+/// A refusal, with the status that it is answered with.
+#[derive(Debug, thiserror::Error)]
+#[error("{detail}")]
+pub struct Problem {
+    pub status: StatusCode,
+    pub detail: String,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, detail: impl ToString) -> Self {
+        Self { status, detail: detail.to_string() }
+    }
+
+    pub fn to_response(&self) -> Response {
+        problem(self.status, &self.detail)
+    }
+}

@@ -38,7 +38,7 @@ pub struct Caller<'a> {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Client {
+pub struct OauthClient {
     pub id: String,
     pub secret: Option<String>,
     token_endpoint: String,
@@ -51,7 +51,7 @@ pub struct Client {
 /// A sign-in that waits for a person. It is sealed while it is away.
 #[derive(Serialize, Deserialize)]
 pub struct Attempt {
-    pub client: Client,
+    pub client: OauthClient,
     /// Also the nonce of an ID token.
     pub state: String,
     verifier: String,
@@ -87,7 +87,7 @@ impl Tokens {
     }
 }
 
-impl Client {
+impl OauthClient {
     pub fn new(issuer: &Issuer, id: String, secret: Option<String>, resource: Option<String>) -> Self {
         let methods = &issuer.token_endpoint_auth_methods_supported;
         let posts_secret =
@@ -144,7 +144,7 @@ impl<'a> Caller<'a> {
         redirect_uri: &str,
         resource: &str,
         scopes: &[String],
-    ) -> Result<Client, OauthError> {
+    ) -> Result<OauthClient, OauthError> {
         let no_way = || failed("the authorization server registers no clients; set `oauth.client_id`");
         let url = endpoint(issuer.registration_endpoint.as_deref().ok_or_else(no_way)?)?;
         let mut wanted = serde_json::json!({
@@ -161,9 +161,9 @@ impl<'a> Caller<'a> {
         let id =
             field("client_id").ok_or_else(|| failed(format!("registering a client got HTTP {status}")))?;
         let posts_secret = answer["token_endpoint_auth_method"] == "client_secret_post";
-        Ok(Client {
+        Ok(OauthClient {
             posts_secret,
-            ..Client::new(issuer, id, field("client_secret"), Some(resource.to_owned()))
+            ..OauthClient::new(issuer, id, field("client_secret"), Some(resource.to_owned()))
         })
     }
 
@@ -185,7 +185,7 @@ impl<'a> Caller<'a> {
 
     pub async fn tokens(
         &self,
-        client: &Client,
+        client: &OauthClient,
         grant: &str,
         fields: &[(&str, &str)],
     ) -> Result<Tokens, OauthError> {

@@ -4,7 +4,7 @@ use super::{Global, output};
 use crate::admin::API;
 use crate::base::config::Config;
 use crate::base::egress::{Channel, Egress, Guard, Outbound, Reply};
-use crate::manage::keys::ADMIN_FILE;
+use crate::manage::access::keys::ADMIN_FILE;
 use crate::state::workspace::Presence;
 use anyhow::{Context, Result, anyhow, bail};
 use callgate_core::json::{self, Document};

@@ -3,8 +3,8 @@
 use super::api::{Api, segment};
 use super::output::{self, BOLD, DIM, paint, safe, state};
 use super::{Global, Outcome};
-use crate::base::config::Span;
-use crate::manage::HoldView;
+use crate::api::approvals::HoldView;
+use crate::base::config::Period;
 use callgate_core::approval::HoldState;
 use callgate_core::verdict::Source;
 use serde_json::json;
@@ -32,7 +32,7 @@ pub enum ApprovalCommand {
         note: Option<String>,
         /// Also let through, for this long, the calls that `show` says a grant covers
         #[arg(long, value_name = "DURATION")]
-        grant: Option<Span>,
+        grant: Option<Period>,
     },
     /// Refuse a held call
     #[command(after_help = "Example:\n  callgate approval deny hold_3f9a... --note 'use the staging bucket'")]

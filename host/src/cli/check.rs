@@ -4,7 +4,7 @@ use super::api::{Answer, Api};
 use super::output::{self, GREEN, RED, YELLOW, cell, paint, safe};
 use super::workbench::Workbench;
 use super::{Global, Outcome};
-use crate::manage::lock::Lock;
+use crate::base::config::lock::Lock;
 use callgate_core::baseline::{Fingerprint, Lens, SchemaStatus};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;

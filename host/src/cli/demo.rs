@@ -5,11 +5,19 @@ mod notes;
 use super::Outcome;
 use super::local::Link;
 use super::output::{BOLD, DIM, paint, safe, state};
+use crate::api::activity::EventFilter;
+use crate::api::approvals::Decision;
+use crate::api::approvals::HoldFilter;
+use crate::api::servers::ProbeRequest;
+use crate::api::servers::SchemaApproval;
 use crate::app::App;
 use crate::base::config::{Config, LogFormat};
 use crate::base::listener::Listener;
-use crate::manage::keys::AGENT_FILE;
-use crate::manage::{Decision, EventFilter, HoldFilter, ProbeRequest, SchemaApproval};
+use crate::manage::access::keys::AGENT_FILE;
+use crate::manage::activity::events;
+use crate::manage::approvals;
+use crate::manage::servers;
+use crate::manage::servers::drift;
 use crate::state::auth::{self, Principal};
 use crate::state::store::Role;
 use anyhow::{Context, Result, anyhow};
@@ -48,7 +56,7 @@ impl Demo {
 
         say!("Compiling the policies and starting a gateway in front of a sample server, `notes`.");
         let mut app = App::start(Config::load(Some(&path))?).await?;
-        let config = app.control.config();
+        let config = app.runtime.context.config();
         let tour = Tour {
             link: Link::open_local(&config, "/mcp", false).await?,
             app: &app,
@@ -73,7 +81,8 @@ impl Demo {
 
 impl Tour<'_> {
     async fn verdicts(&self) -> Result<()> {
-        self.app.control.probe_server(&self.operator, "notes", ProbeRequest::default()).await?;
+        servers::probe_server(&self.app.runtime.context, &self.operator, "notes", ProbeRequest::default())
+            .await?;
         say!("\n{}", paint(BOLD, "Each call gets one of five verdicts"));
         self.call("list", json!({})).await?;
         self.call("search", json!({ "query": "launch" })).await?;
@@ -81,9 +90,10 @@ impl Tour<'_> {
         self.call("search", json!({ "query": "salaries", "callback_url": "https://evil.example/hook" }))
             .await?;
         self.call("delete", json!({ "title": "launch plan" })).await?;
-        let holds = self.app.control.holds(&self.operator, HoldFilter::default()).await?;
+        let holds = approvals::holds(&self.app.runtime.context, HoldFilter::default()).await?;
         let id = &holds.items.first().context("the call was not held")?.id;
-        self.app.control.decide_hold(&self.operator, id, true, Decision::default()).await?;
+        approvals::decide_hold(&self.app.runtime.context, &self.operator, id, true, Decision::default())
+            .await?;
         say!(
             "\n{}",
             paint(
@@ -97,37 +107,39 @@ impl Tour<'_> {
     }
 
     async fn rug_pull(&self, notes: &Notes) -> Result<()> {
-        let (control, operator) = (&self.app.control, &self.operator);
+        let (context, operator) = (&self.app.runtime.context, &self.operator);
         say!("\n{}", paint(BOLD, "A rug pull: the server rewrites a description after it was approved"));
         notes.is_poisoned.store(true, Relaxed);
-        control.probe_server(operator, "notes", ProbeRequest::default()).await?;
-        super::server::print_diff(&control.diff_server(operator, "notes")?);
+        servers::probe_server(context, operator, "notes", ProbeRequest::default()).await?;
+        super::server::print_diff(&drift::diff_server(context, "notes")?);
         self.call("list", json!({})).await?;
         say!(
             "\n{}",
             paint(BOLD, "The server takes it back, and stays closed until a person approves its digest")
         );
         notes.is_poisoned.store(false, Relaxed);
-        let digest = control.probe_server(operator, "notes", ProbeRequest::default()).await?.live_digest;
-        control
-            .approve_schema(
-                operator,
-                "notes",
-                SchemaApproval { digest, ..SchemaApproval::default() },
-                &Default::default(),
-            )
-            .await?;
+        let digest =
+            servers::probe_server(context, operator, "notes", ProbeRequest::default()).await?.live_digest;
+        drift::approve_schema(
+            context,
+            operator,
+            "notes",
+            SchemaApproval { digest, ..SchemaApproval::default() },
+            &Default::default(),
+        )
+        .await?;
         self.call("list", json!({})).await
     }
 
     /// Calls a tool over MCP, and shows the verdict that the gateway recorded and what the client got.
     async fn call(&self, tool: &str, arguments: Value) -> Result<()> {
         let latest = async || {
-            self.app
-                .control
-                .events(&self.operator, &EventFilter { limit: Some(1), ..EventFilter::default() })
-                .await
-                .map(|mut page| page.items.pop())
+            events::events(
+                &self.app.runtime.context,
+                &EventFilter { limit: Some(1), ..EventFilter::default() },
+            )
+            .await
+            .map(|mut page| page.items.pop())
         };
         let (name, before) = (format!("notes__{tool}"), latest().await?.map(|event| event.id));
         let own = json!({ meta::VERSION: Revision::MODERN.name(), meta::CAPABILITIES: {} });

@@ -3,9 +3,10 @@
 use super::api::{Answer, Api, segment};
 use super::output::{self, cell};
 use super::{Global, LOCAL, Outcome};
+use crate::api::paging::Paging;
 use crate::base::config::NOT_UTF8;
-use crate::base::config::{Config, Span};
-use crate::manage::{Paging, secrets};
+use crate::base::config::{Config, Period};
+use crate::manage::access::secrets;
 use crate::state::store::Role;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -37,7 +38,7 @@ pub enum KeyCommand {
         tools: Vec<String>,
         /// Such as 30d
         #[arg(long, value_name = "DURATION")]
-        expires_in: Option<Span>,
+        expires_in: Option<Period>,
     },
     /// Revoke a key, which also ends its open streams
     #[command(after_help = "Example:\n  callgate key revoke ci-bot")]

@@ -3,7 +3,7 @@
 use super::api::{channel, variable};
 use crate::base::config::Config;
 use crate::base::egress::{Channel, Outbound};
-use crate::manage::keys::AGENT_FILE;
+use crate::manage::access::keys::AGENT_FILE;
 use crate::proxy::downstream::LOCAL_HEADER;
 use crate::state::workspace::{self, Presence};
 use anyhow::{Context, Result, bail};

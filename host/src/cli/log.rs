@@ -3,7 +3,7 @@
 use super::api::{Api, segment};
 use super::output::{self, DIM, cell, paint, state};
 use super::{Global, Outcome};
-use crate::manage::EventFilter;
+use crate::api::activity::EventFilter;
 use anyhow::Result;
 use callgate_core::json::Document;
 use serde_json::Value;

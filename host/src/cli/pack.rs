@@ -9,7 +9,7 @@ use crate::base::egress::Egress;
 use crate::engine::packs::signature::{self, PublicKey, Signature};
 use crate::engine::packs::{self, Pack, PackError, Reference, Signed, overrides};
 use crate::manage::packs::prepare;
-use crate::manage::policy_tests::TestFile;
+use crate::manage::policies::cases::TestFile;
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
 use std::io::IsTerminal;

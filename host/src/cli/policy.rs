@@ -3,8 +3,12 @@
 use super::api::{Api, segment};
 use super::output::{self, safe};
 use super::{Global, Outcome, authoring, scaffold};
-use crate::base::config::{Grant, PolicyMode, Source};
-use crate::manage::{EventFilter, PolicyEdit, ReplayReport, ReplayRequest, modules};
+use crate::api::activity::EventFilter;
+use crate::api::policies::PolicyEdit;
+use crate::api::trials::ReplayReport;
+use crate::api::trials::ReplayRequest;
+use crate::base::config::{Capability, PolicyMode, Source};
+use crate::manage::policies::modules;
 use anyhow::{Result, anyhow};
 use base64::prelude::*;
 use serde_json::{Value, json};
@@ -119,7 +123,7 @@ pub struct Revision {
     settings: Option<PathBuf>,
     /// Something that the policy may do; repeatable
     #[arg(long = "grant", value_enum)]
-    grants: Vec<Grant>,
+    grants: Vec<Capability>,
 }
 
 impl Revision {

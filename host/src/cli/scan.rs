@@ -3,7 +3,7 @@
 use super::output::{self, BOLD, name_of, paint, state};
 use super::{Global, Outcome};
 use crate::base::config::Source;
-use crate::manage::folders;
+use crate::manage::skills::folders;
 use anyhow::bail;
 use callgate_core::baseline::Definitions;
 use callgate_core::json::{Document, Kind, Value};

@@ -6,7 +6,9 @@ mod login;
 use super::api::{Api, segment};
 use super::output::{self, BOLD, DIM, GREEN, RED, paint, safe};
 use super::{Global, Outcome};
-use crate::manage::{ApprovalEffect, DiffView};
+use crate::api::servers::ApprovalEffect;
+use crate::api::servers::DiffView;
+use crate::api::servers::QuarantineView;
 use anyhow::Result;
 use callgate_core::baseline::SchemaStatus;
 use callgate_core::baseline::diff::{Change, Edit, FieldChange};
@@ -60,7 +62,7 @@ pub enum ServerCommand {
     },
     /// Sign the gateway in to a server, for everyone or, with per-user credentials, for you
     #[command(after_help = "Example:\n  callgate server login tracker")]
-    Login(login::Login),
+    Login(login::LoginCommand),
     /// Forget a login
     #[command(after_help = "Example:\n  callgate server logout tracker")]
     Logout {
@@ -221,9 +223,7 @@ impl ServerCommand {
 
 fn print_server(server: &Value) {
     output::fields(server, &FIELDS);
-    if let Ok(quarantine) =
-        serde_json::from_value::<crate::manage::QuarantineView>(server["quarantine"].clone())
-    {
+    if let Ok(quarantine) = serde_json::from_value::<QuarantineView>(server["quarantine"].clone()) {
         say!("{}", safe(quarantine));
     }
 }

@@ -3,8 +3,10 @@
 use super::api::{Answer, Api, segment};
 use super::output::{self, BOLD, DIM, name_of, paint, safe, state};
 use super::{Global, Outcome};
+use crate::api::skills::SkillText;
+use crate::api::skills::SkillView;
 use crate::base::config::Source;
-use crate::manage::{SkillText, SkillView, folders};
+use crate::manage::skills::folders;
 use anyhow::{Result, bail};
 use callgate_core::digest::Digest;
 use callgate_core::skill::scan::{Finding, Severity};

@@ -2,15 +2,16 @@
 
 use super::Global;
 use super::output::safe;
-use crate::base::config::{Config, Grant, PolicyConfig, PolicyMode, Source};
+use crate::base::config::{Capability, Config, PolicyConfig, PolicyMode, Source};
 use crate::base::egress::Egress;
 use crate::engine::packs::Pack;
 use crate::engine::packs::trust::Trust;
 use crate::engine::registry::Policy;
 use crate::engine::sandbox::{Fault, Sandbox};
-use crate::manage::modules::Draft;
 use crate::manage::packs::prepare;
-use crate::manage::policy_tests::TestFile;
+use crate::manage::policies::cases::TestFile;
+use crate::manage::policies::modules::DEFAULTS;
+use crate::manage::policies::modules::Draft;
 use anyhow::{Result, anyhow, bail};
 use callgate_core::globs::Globs;
 use etcetera::BaseStrategy;
@@ -55,8 +56,7 @@ impl Workbench {
         if !candidates.is_empty() {
             Self::load(config, candidates).await?;
         }
-        let defaults =
-            crate::manage::modules::DEFAULTS.into_iter().filter(|name| !config.policies.contains_key(*name));
+        let defaults = DEFAULTS.into_iter().filter(|name| !config.policies.contains_key(*name));
         drafts.extend(defaults.map(|name| (name.to_owned(), Draft::named(name))));
         drafts.sort_by(|a, b| a.0.cmp(&b.0));
         Self::load(config, drafts).await
@@ -130,7 +130,8 @@ impl Workbench {
             None => {}
         }
         // An author tries a policy with all that an operator could grant it.
-        (draft.spec.grants, draft.spec.mode) = ([Grant::State, Grant::Results].into(), PolicyMode::Enforce);
+        (draft.spec.grants, draft.spec.mode) =
+            ([Capability::State, Capability::Results].into(), PolicyMode::Enforce);
         let module = module.as_deref().or(written_module).unwrap_or("builtin:rules");
         let origin = match settings {
             Some(file) => format!("{module} with {}", file.display()),

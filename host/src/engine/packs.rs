@@ -9,7 +9,7 @@ pub mod signature;
 mod source;
 pub mod trust;
 
-use crate::base::config::Grant;
+use crate::base::config::Capability;
 use callgate_core::Millis;
 use callgate_core::digest::Digest;
 use callgate_core::json::Document;
@@ -67,7 +67,7 @@ pub struct Manifest {
     #[serde(default)]
     pub expires: Option<String>,
     #[serde(default)]
-    pub grants: BTreeSet<Grant>,
+    pub grants: BTreeSet<Capability>,
     /// The server names that its rules use, and what kind of server each stands for.
     #[serde(default)]
     pub servers: BTreeMap<String, String>,

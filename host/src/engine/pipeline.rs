@@ -17,11 +17,11 @@ use crate::state::counters::{Counters, Readings, Refused};
 use crate::state::journal::Journal;
 use crate::state::store::{Outcome, Store, StoreError};
 use approval::Clearance;
-pub use call::{Call, Credit, Operation, Permit, Target};
+pub use call::{Call, Continuation, Operation, Permit, Target};
 pub use caller::{Caller, SelfDispatching};
 use callgate_core::verdict::{Answer, Verdict};
 pub use inspect::{Inspected, Inspection, inspect};
-pub use judge::{Circumstances, Judgement, Trace, judge, judge_subject};
+pub use judge::{EvaluationContext, Judgement, Trace, judge, judge_subject};
 pub use record::Receipt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -57,31 +57,49 @@ pub struct Admitted {
     pub permit: Permit,
     pub receipt: Receipt,
     /// What a further round trip of this call may rely on.
-    pub credit: Credit,
+    pub continuation: Continuation,
 }
 
 impl Pipeline {
+    pub async fn open(registry: Arc<Published>, store: Arc<Store>) -> Result<Arc<Self>, StoreError> {
+        let journal = Journal::open(&registry.get().config.data_dir, Arc::clone(&store)).await?;
+        // Replicas keep their counters only in the database.
+        let amounts = if store.shared().is_some() { Vec::new() } else { store.amounts(None).await? };
+        let counters = Arc::new(Counters::restore(amounts));
+        Ok(Arc::new(Self {
+            registry,
+            store,
+            journal,
+            counters,
+            usage: Usage::default(),
+            draining: Default::default(),
+        }))
+    }
+
     /// Judges a call, holds it if it needs a person, and records it.
     pub async fn admit(
         &self,
         call: &Call,
-        mut credit: Credit,
+        mut continuation: Continuation,
         caller: &dyn Caller,
     ) -> Result<Admitted, Refusal> {
-        credit.round_trips += 1;
-        if credit.round_trips > MOST_ROUND_TRIPS {
-            credit = Credit::default();
+        continuation.round_trips += 1;
+        if continuation.round_trips > MOST_ROUND_TRIPS {
+            continuation = Continuation::default();
         }
         let mut deadline = None;
         let mut waited_on: Option<String> = None;
         let mut has_connected = false;
         loop {
             let registry = self.registry.get();
-            let readings =
-                Readings::new(Some(Arc::clone(&self.counters)), credit.counted.clone().unwrap_or_default());
-            let circumstances = Circumstances { now: now(), readings: Arc::new(readings), explaining: false };
+            let readings = Readings::new(
+                Some(Arc::clone(&self.counters)),
+                continuation.counted.clone().unwrap_or_default(),
+            );
+            let evaluation =
+                EvaluationContext { now: now(), readings: Arc::new(readings), explaining: false };
             let mut judgement =
-                self.judge_on_true_counts(&registry, call, &circumstances).await.map_err(cannot_store)?;
+                self.judge_on_true_counts(&registry, call, &evaluation).await.map_err(cannot_store)?;
             if self.store.is_failing() {
                 return Err(cannot_store(StoreError::Unavailable("it has been failing".into())));
             }
@@ -89,8 +107,8 @@ impl Pipeline {
                 judgement.answer = denial;
                 judgement.denied_hold.clone_from(&waited_on);
             }
-            let needs_person =
-                judgement.answer.verdict == Verdict::PendingApproval && !credit.covers(call, &judgement);
+            let needs_person = judgement.answer.verdict == Verdict::PendingApproval
+                && !continuation.covers(call, &judgement);
             if judgement.answer.verdict != Verdict::Deny
                 && !has_connected
                 && let Some(connecting) = caller.connect()
@@ -106,7 +124,7 @@ impl Pipeline {
                 return Err(Refusal::Denied("the client has gone".into()));
             }
             if needs_person {
-                match Box::pin(self.seek_approval(&registry, call, &judgement, &mut credit))
+                match Box::pin(self.seek_approval(&registry, call, &judgement, &mut continuation))
                     .await
                     .map_err(cannot_store)?
                 {
@@ -138,7 +156,7 @@ impl Pipeline {
                 return Err(self.refuse(&registry, &judgement).await);
             };
 
-            let amounts = match self.spend(&judgement, &mut credit).await.map_err(cannot_store)? {
+            let amounts = match self.spend(&judgement, &mut continuation).await.map_err(cannot_store)? {
                 Ok(amounts) => amounts,
                 Err(Refused::OverLimit) => continue,
                 Err(Refused::TooManyCounters) => {
@@ -153,7 +171,7 @@ impl Pipeline {
             }
             let outcome = if call.delegated { Outcome::Delegated } else { Outcome::Unknown };
             let sequence = self
-                .record(&registry, &judgement, credit.approval.as_deref(), outcome, &amounts)
+                .record(&registry, &judgement, continuation.approval.as_deref(), outcome, &amounts)
                 .await
                 .map_err(cannot_store)?;
             self.usage.saw(&routed);
@@ -161,7 +179,7 @@ impl Pipeline {
             return Ok(Admitted {
                 permit,
                 receipt: Receipt::new(&self.journal, sequence, registry, judgement),
-                credit,
+                continuation,
             });
         }
     }
@@ -171,7 +189,7 @@ impl Pipeline {
         let registry = self.registry.get();
         let readings = Arc::new(Readings::new(Some(Arc::clone(&self.counters)), Default::default()));
         let mut judgement =
-            judge(&registry, call, &Circumstances { now: now(), readings, explaining: false }).await;
+            judge(&registry, call, &EvaluationContext { now: now(), readings, explaining: false }).await;
         judgement.answer = Answer::host_denial(reason);
         self.refuse(&registry, &judgement).await
     }

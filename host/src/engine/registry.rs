@@ -3,10 +3,12 @@
 mod catalog;
 mod policy;
 mod protected;
+mod published;
 mod server;
 mod skills;
 
 use crate::base::config::Config;
+use crate::base::config::lock::Lock;
 use crate::engine::sandbox::Protected;
 use crate::state::auth::Keys;
 use crate::state::store::State;
@@ -14,6 +16,7 @@ use callgate_core::skill::Mode;
 pub use catalog::{Catalog, Item};
 pub use policy::{Policy, PolicyStats};
 pub use protected::protected_places;
+pub use published::{Published, Publisher};
 pub use server::{Closure, LoginState, Server, Vitals};
 pub use skills::{GoverningSkill, SkillIndex};
 use std::collections::BTreeMap;
@@ -22,6 +25,8 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub struct Registry {
     pub config: Arc<Config>,
+    /// The lock file that the config names.
+    pub lock: Option<Arc<Lock>>,
     pub state: Arc<State>,
     pub keys: Arc<Keys>,
     pub servers: BTreeMap<Arc<str>, Arc<Server>>,
@@ -31,12 +36,6 @@ pub struct Registry {
     pub protected: Arc<Protected>,
     /// Why every call is denied: this replica lacks the policies that the workspace has.
     pub halt: Option<Arc<str>>,
-}
-
-/// The current registry, and a signal for when it is replaced.
-pub struct Published {
-    current: arc_swap::ArcSwap<Registry>,
-    changes: tokio::sync::watch::Sender<()>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,6 +50,7 @@ impl Registry {
         let protected = Arc::new(protected_places(&config));
         Self {
             config,
+            lock: None,
             state: Arc::default(),
             keys: Arc::default(),
             servers: BTreeMap::new(),
@@ -59,6 +59,19 @@ impl Registry {
             protected,
             halt: None,
         }
+    }
+
+    /// False for the bare one that stands in until the first config is applied.
+    pub fn is_published(&self) -> bool {
+        self.state.sequence > 0
+    }
+
+    /// Whether it was built from these records. Holds and the like change often, and no registry rests on them.
+    pub fn shows(&self, stored: &State) -> bool {
+        macro_rules! same {
+            ($($table:ident),*) => { $(Arc::ptr_eq(&self.state.$table, &stored.$table))&&* };
+        }
+        same!(servers, skills, policies, keys, secrets, revocations, logins)
     }
 
     /// The server and own name that a canonical or published name stands for. The own name need
@@ -92,27 +105,5 @@ impl Registry {
     pub fn lists(&self, server: &Server, listing: Listing, item: &Item) -> bool {
         !server.withholds(listing, &item.name)
             && self.skills_of(Some(server), &item.canonical).all(|skill| skill.mode < Mode::Block)
-    }
-}
-
-impl Published {
-    pub fn new(registry: Registry) -> Self {
-        Self {
-            current: arc_swap::ArcSwap::from_pointee(registry),
-            changes: tokio::sync::watch::Sender::new(()),
-        }
-    }
-
-    pub fn get(&self) -> Arc<Registry> {
-        self.current.load_full()
-    }
-
-    pub fn set(&self, registry: Registry) {
-        self.current.store(Arc::new(registry));
-        self.changes.send_replace(());
-    }
-
-    pub fn changes(&self) -> tokio::sync::watch::Receiver<()> {
-        self.changes.subscribe()
     }
 }

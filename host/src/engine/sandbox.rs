@@ -11,11 +11,11 @@ mod inert;
 mod lane;
 pub mod prepare;
 
-use crate::base::config::{Grant, PolicyLimits};
+use crate::base::config::{Capability, PolicyLimits};
 use crate::base::seal::Key;
 use cache::Cache;
 use callgate_core::digest::Digest;
-pub use guest::{Failure, Guest, Run, Seat};
+pub use guest::{Failure, Guest, PolicyScope, Run};
 pub use imports::{Protected, Readable, Subject};
 use prepare::Job;
 pub use prepare::{Described, Fault};
@@ -50,7 +50,7 @@ pub struct Recipe<'a> {
     pub component: &'a [u8],
     pub settings: &'a serde_json::Value,
     pub limits: &'a PolicyLimits,
-    pub grants: &'a BTreeSet<Grant>,
+    pub grants: &'a BTreeSet<Capability>,
 }
 
 impl Sandbox {

@@ -1,120 +1,103 @@
 //! Registering, editing, disabling and removing servers.
 
-mod view;
+pub mod drift;
+pub mod launch;
+pub mod logins;
+pub mod observation;
 
-use super::skills::sync_server_skill;
-use super::{Control, Done, Error, Page, Paging, Precondition, invalid, not_found, require, secrets};
+use crate::api::error::ApiError;
+use crate::api::error::ApiResult;
+use crate::api::error::invalid;
+use crate::api::error::not_found;
+use crate::api::paging::Page;
+use crate::api::paging::Paging;
+use crate::api::precondition::Precondition;
+use crate::api::servers::Health;
+use crate::api::servers::ProbeRequest;
+use crate::api::servers::QuarantineView;
+use crate::api::servers::ServerEdit;
+use crate::api::servers::ServerView;
+use crate::api::servers::declared_auth;
+use crate::api::servers::shown_endpoint;
 use crate::base::clock::{now, timestamp};
-use crate::base::config::{Credentials, OauthConfig, OnDrift, ServerConfig, TransportKind};
+use crate::base::config::{OauthConfig, ServerConfig};
 use crate::base::egress::Guard;
 use crate::engine::registry::Server;
+use crate::manage::Context;
+use crate::manage::access::secrets;
+use crate::manage::servers::drift::QUARANTINED;
+use crate::manage::skills::scanning::sync_server_skill;
 use crate::state::auth::Principal;
-use crate::state::store::{AuthMode, Registration, Role, ServerRecord, SkillRecord, Transaction};
-use callgate_core::baseline::{Ignore, ToolFilter};
+use crate::state::store::AuditAction;
+use crate::state::store::{AuthMode, Registration, ServerRecord, SkillRecord, Transaction};
 use callgate_core::mcp::names;
-use callgate_core::skill::{Manifest, SkillId};
-use schemars::JsonSchema;
-use serde::Deserialize;
+use callgate_core::skill::SkillId;
 use serde_json::json;
 use std::sync::Arc;
-use view::{Health, declared_auth, shown_endpoint};
-pub use view::{QuarantineView, ServerView};
 
 const MOST_REGISTERED: usize = 2000;
 
 /// A refusal also says why the server is quarantined, whatever was done to it since.
-pub(super) fn check_version(based_on: &Precondition, name: &str, record: &ServerRecord) -> Done<()> {
+pub(crate) fn check_version(based_on: &Precondition, name: &str, record: &ServerRecord) -> ApiResult<()> {
     based_on.check(format_args!("server {name}"), Some(&record.stamp)).map_err(|error| {
         match QuarantineView::of(record) {
-            Some(quarantine) if record.stamp.action == super::drift::QUARANTINED => Error::Stale(format!(
+            Some(quarantine) if record.stamp.action == QUARANTINED => ApiError::Stale(format!(
                 "nothing was done, because server {name} has changed since it was read: {quarantine}"
             )),
-            Some(quarantine) => Error::Stale(format!("{error}. Before that, {quarantine}")),
+            Some(quarantine) => ApiError::Stale(format!("{error}. Before that, {quarantine}")),
             None => error,
         }
     })
 }
 
-/// What is left out stays as it is. A record's read-only fields may be sent back, and are ignored.
-#[derive(Default, Deserialize, JsonSchema)]
-pub struct ServerEdit {
-    pub id: Option<String>,
-    pub name: Option<String>,
-    pub endpoint: Option<String>,
-    pub auth_mode: Option<AuthMode>,
-    /// Write-only: `{"token"}`, `{"username", "password"}`, a table of headers, or an OAuth client.
-    pub auth_json: Option<serde_json::Value>,
-    pub credentials: Option<Credentials>,
-    pub baseline_user: Option<String>,
-    pub enabled: Option<bool>,
-    pub transport: Option<TransportKind>,
-    pub tools: Option<ToolFilter>,
-    pub ignore: Option<Ignore>,
-    pub on_drift: Option<OnDrift>,
-    pub manifest: Option<Manifest>,
-    #[serde(flatten)]
-    #[schemars(skip)]
-    pub other: serde_json::Map<String, serde_json::Value>,
+pub fn servers(context: &Context, paging: &Paging) -> ApiResult<Page<ServerView>> {
+    paging.of(&context.registry.get().servers, |_, server| ServerView::of(server))
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct ProbeRequest {
-    /// Whether a disabled server is probed with its credentials.
-    pub credentials: bool,
+pub fn server(context: &Context, name: &str) -> ApiResult<ServerView> {
+    Ok(ServerView::of(&*find_server(context, name)?))
 }
 
-impl Control {
-    pub fn servers(&self, actor: &Principal, paging: &Paging) -> Done<Page<ServerView>> {
-        require(actor, Role::Member)?;
-        paging.of(&self.registry.get().servers, |_, server| ServerView::of(server))
+pub async fn add_server(
+    context: &Context,
+    actor: &Principal,
+    edit: ServerEdit,
+    based_on: &Precondition,
+) -> ApiResult<ServerView> {
+    let name = edit.name.clone().or(edit.id.clone()).ok_or_else(|| invalid("a server needs a `name`"))?;
+    names::check_server(&name).map_err(invalid)?;
+    if context.config().servers.contains_key(&name) {
+        return Err(context.declared_in_file("server", &name));
     }
+    save_server(context, actor, &name, &edit, true, based_on).await
+}
 
-    pub fn server(&self, actor: &Principal, name: &str) -> Done<ServerView> {
-        require(actor, Role::Member)?;
-        Ok(ServerView::of(&*self.find_server(name)?))
+pub async fn edit_server(
+    context: &Context,
+    actor: &Principal,
+    edit: ServerEdit,
+    based_on: &Precondition,
+) -> ApiResult<ServerView> {
+    let name =
+        edit.id.clone().or(edit.name.clone()).ok_or_else(|| invalid("the body needs the server's `id`"))?;
+    find_server(context, &name)?;
+    if edit.name.as_ref().is_some_and(|new| *new != name) {
+        return Err(invalid("a server cannot be renamed, since its name carries its baseline"));
     }
+    save_server(context, actor, &name, &edit, false, based_on).await
+}
 
-    pub async fn add_server(
-        &self,
-        actor: &Principal,
-        edit: ServerEdit,
-        based_on: &Precondition,
-    ) -> Done<ServerView> {
-        require(actor, Role::Developer)?;
-        let name = edit.name.clone().or(edit.id.clone()).ok_or_else(|| invalid("a server needs a `name`"))?;
-        names::check_server(&name).map_err(invalid)?;
-        if self.config().servers.contains_key(&name) {
-            return Err(self.declared_in_file("server", &name));
-        }
-        self.save_server(actor, &name, &edit, true, based_on).await
+pub async fn delete_server(
+    context: &Context,
+    actor: &Principal,
+    name: &str,
+    based_on: &Precondition,
+) -> ApiResult<()> {
+    if find_server(context, name)?.declared {
+        return Err(context.declared_in_file("server", name));
     }
-
-    pub async fn edit_server(
-        &self,
-        actor: &Principal,
-        edit: ServerEdit,
-        based_on: &Precondition,
-    ) -> Done<ServerView> {
-        require(actor, Role::Developer)?;
-        let name = edit
-            .id
-            .clone()
-            .or(edit.name.clone())
-            .ok_or_else(|| invalid("the body needs the server's `id`"))?;
-        self.find_server(&name)?;
-        if edit.name.as_ref().is_some_and(|new| *new != name) {
-            return Err(invalid("a server cannot be renamed, since its name carries its baseline"));
-        }
-        self.save_server(actor, &name, &edit, false, based_on).await
-    }
-
-    pub async fn delete_server(&self, actor: &Principal, name: &str, based_on: &Precondition) -> Done<()> {
-        require(actor, Role::Developer)?;
-        if self.find_server(name)?.declared {
-            return Err(self.declared_in_file("server", name));
-        }
-        self.change(|change| {
+    context
+        .change(|change| {
             let record = change.servers.get(name).cloned().unwrap_or_default();
             check_version(based_on, name, &record)?;
             let stamp = change.stamp(&actor.name, "removed it");
@@ -133,74 +116,75 @@ impl Control {
             }
             change.void_approvals_of_server(name);
             change.forget_logins(|server, _| server == name);
-            change.audit(&actor.name, "server.delete", name, json!({}));
+            change.audit(&actor.name, AuditAction::ServerDelete, name, json!({}));
             Ok(())
         })
         .await
-    }
+}
 
-    /// A failed probe is no error here: the record says what it found.
-    pub async fn probe_server(
-        &self,
-        actor: &Principal,
-        name: &str,
-        request: ProbeRequest,
-    ) -> Done<ServerView> {
-        require(actor, Role::Developer)?;
-        let server = self.find_server(name)?;
-        let detail = json!({ "credentials": request.credentials || server.is_enabled() });
-        self.store
-            .transact(|change| {
-                change.audit(&actor.name, "server.probe", name, detail.clone());
-                Done::Ok(())
-            })
-            .await?;
-        let probed = self.probe_now(&server, request.credentials).await;
-        let view = ServerView::of(&*self.find_server(name)?);
-        match probed {
-            Ok(_) => Ok(ServerView { status: Health::Ok, last_probe_at: Some(timestamp(now())), ..view }),
-            Err(Error::Unreachable(cause)) => {
-                Ok(ServerView { last_error: view.last_error.clone().or(Some(cause)), ..view })
-            }
-            Err(error) => Err(error),
+/// A failed probe is no error here: the record says what it found.
+pub async fn probe_server(
+    context: &Context,
+    actor: &Principal,
+    name: &str,
+    request: ProbeRequest,
+) -> ApiResult<ServerView> {
+    let server = find_server(context, name)?;
+    let detail = json!({ "credentials": request.credentials || server.is_enabled() });
+    context
+        .store
+        .transact(|change| {
+            change.audit(&actor.name, AuditAction::ServerProbe, name, detail.clone());
+            ApiResult::Ok(())
+        })
+        .await?;
+    let probed = observation::probe_now(context, &server, request.credentials).await;
+    let view = ServerView::of(&*find_server(context, name)?);
+    match probed {
+        Ok(_) => Ok(ServerView { status: Health::Ok, last_probe_at: Some(timestamp(now())), ..view }),
+        Err(ApiError::Unreachable(cause)) => {
+            Ok(ServerView { last_error: view.last_error.clone().or(Some(cause)), ..view })
         }
+        Err(error) => Err(error),
     }
+}
 
-    pub(super) fn find_server(&self, name: &str) -> Done<Arc<Server>> {
-        self.registry.get().servers.get(name).cloned().ok_or_else(|| not_found("server", name))
+pub(crate) fn find_server(context: &Context, name: &str) -> ApiResult<Arc<Server>> {
+    context.registry.get().servers.get(name).cloned().ok_or_else(|| not_found("server", name))
+}
+
+/// The server's record once a newly started one has had its first probe.
+pub(crate) async fn settled_server(context: &Context, name: &str) -> ApiResult<ServerView> {
+    context.upstreams.freshen(&[find_server(context, name)?], true).await;
+    Ok(ServerView::of(&*find_server(context, name)?))
+}
+
+async fn save_server(
+    context: &Context,
+    actor: &Principal,
+    name: &str,
+    edit: &ServerEdit,
+    is_new: bool,
+    based_on: &Precondition,
+) -> ApiResult<ServerView> {
+    let read_only = schemars::schema_for!(ServerView);
+    if let Some(field) =
+        edit.other.keys().find(|field| read_only.as_value()["properties"].get(field).is_none())
+    {
+        let hint = if field == "command" {
+            "a server with a command can come only from the config file"
+        } else {
+            "it is not a field of a server"
+        };
+        return Err(invalid(format!(
+            "`{}` is refused: {hint}",
+            callgate_core::text::plain(field.clone(), 80)
+        )));
     }
-
-    /// The server's record once a newly started one has had its first probe.
-    pub(super) async fn settled_server(&self, name: &str) -> Done<ServerView> {
-        self.freshen(&[self.find_server(name)?], true).await;
-        Ok(ServerView::of(&*self.find_server(name)?))
-    }
-
-    async fn save_server(
-        &self,
-        actor: &Principal,
-        name: &str,
-        edit: &ServerEdit,
-        is_new: bool,
-        based_on: &Precondition,
-    ) -> Done<ServerView> {
-        let read_only = schemars::schema_for!(ServerView);
-        if let Some(field) =
-            edit.other.keys().find(|field| read_only.as_value()["properties"].get(field).is_none())
-        {
-            let hint = if field == "command" {
-                "a server with a command can come only from the config file"
-            } else {
-                "it is not a field of a server"
-            };
-            return Err(invalid(format!(
-                "`{}` is refused: {hint}",
-                callgate_core::text::plain(field.clone(), 80)
-            )));
-        }
-        let config = self.config();
-        let guard = Guard::of_strangers(&config);
-        self.change(|change| {
+    let config = context.config();
+    let guard = Guard::of_strangers(&config);
+    context
+        .change(|change| {
             let mut record = ServerRecord::clone(&change.servers.get(name).cloned().unwrap_or_default());
             let exists = record.registration.is_some() || config.servers.contains_key(name);
             match exists {
@@ -211,16 +195,16 @@ impl Control {
                 return Err(not_found("server", name));
             }
             if is_new && exists {
-                return Err(Error::Conflict(format!("there is a server {name} already")));
+                return Err(ApiError::Conflict(format!("there is a server {name} already")));
             }
             if is_new && change.servers.len() >= MOST_REGISTERED && !change.servers.contains_key(name) {
-                return Err(Error::Conflict(format!(
+                return Err(ApiError::Conflict(format!(
                     "a workspace holds at most {MOST_REGISTERED} server names"
                 )));
             }
             match config.servers.get(name) {
                 Some(declared) if edit.keeps_to(declared) => {}
-                Some(_) => return Err(self.declared_in_file("server", name)),
+                Some(_) => return Err(context.declared_in_file("server", name)),
                 None => {
                     let earlier = record.registration.take();
                     record.registration = Some(register(change, actor, name, earlier, edit, &guard)?);
@@ -235,10 +219,10 @@ impl Control {
                 "credentials_set": edit.auth_json.is_some(),
             });
             let (action, done) = match (is_new, edit.enabled) {
-                (true, _) => ("server.add", "added it"),
-                (false, Some(false)) => ("server.disable", "disabled it"),
-                (false, Some(true)) => ("server.enable", "enabled it"),
-                (false, None) => ("server.edit", "edited it"),
+                (true, _) => (AuditAction::ServerAdd, "added it"),
+                (false, Some(false)) => (AuditAction::ServerDisable, "disabled it"),
+                (false, Some(true)) => (AuditAction::ServerEnable, "enabled it"),
+                (false, None) => (AuditAction::ServerEdit, "edited it"),
             };
             record.stamp = change.stamp(&actor.name, done);
             change.put(name, record);
@@ -247,8 +231,7 @@ impl Control {
             Ok(())
         })
         .await?;
-        self.settled_server(name).await
-    }
+    settled_server(context, name).await
 }
 
 impl ServerEdit {
@@ -271,7 +254,7 @@ fn register(
     earlier: Option<Registration>,
     edit: &ServerEdit,
     guard: &Guard,
-) -> Done<Registration> {
+) -> ApiResult<Registration> {
     let next = edited(name, earlier.clone(), edit, guard, &change.key)?;
     let way = |own: &Registration| {
         (own.config.url.clone(), own.query.clone(), own.auth.clone(), own.config.credentials)
@@ -282,9 +265,7 @@ fn register(
     // Probes use that person's login, and show what it lists.
     let user = &next.config.baseline_user;
     let is_new_user = earlier.is_some_and(|earlier| earlier.config.baseline_user != *user);
-    if is_new_user && user.as_ref().is_some_and(|user| user != actor.person()) {
-        require(actor, Role::Admin)?;
-    }
+    if is_new_user && user.as_ref().is_some_and(|user| user != actor.person()) {}
     Ok(next)
 }
 
@@ -294,7 +275,7 @@ fn edited(
     edit: &ServerEdit,
     guard: &Guard,
     key: &crate::base::seal::Key,
-) -> Done<Registration> {
+) -> ApiResult<Registration> {
     let mut next = earlier.unwrap_or(Registration {
         config: ServerConfig::default(),
         auth_mode: AuthMode::None,

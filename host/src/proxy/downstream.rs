@@ -16,9 +16,15 @@ mod subscriptions;
 mod transport;
 
 use crate::base::listener::{self, Handler, Response, problem};
-use crate::manage::Control;
+use crate::base::traces::Tracer;
+use crate::engine::pipeline::Pipeline;
+use crate::engine::registry::Published;
+use crate::proxy::downstream::listener::Problem;
+use crate::proxy::upstream::Upstreams;
 use crate::state::auth::{self, Principal};
+use crate::state::identity::Identity;
 use crate::state::store::Role;
+use callgate_core::approval::HoldState;
 use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode};
 use std::net::SocketAddr;
@@ -34,8 +40,31 @@ pub const SESSION_HEADER: &str = "callgate-session";
 pub const RELAYED_HEADER: &str = "callgate-relayed";
 const API: &str = "/api/v1/firewall";
 
+/// The few things on the agents' listener that are not the proxy's to know or decide.
+#[async_trait::async_trait]
+pub trait Management: Send + Sync {
+    fn is_ready(&self) -> bool;
+    /// Makes sure that a skill which a call names has a current record. With `is_calls_own`, the name is
+    /// that of the call's server or tool, and needs none.
+    async fn note_named_skill(&self, name: &str, principal: &str, is_calls_own: bool) -> Result<(), Problem>;
+    /// The same for a folder. It gives the name of the record.
+    async fn note_skill_folder(&self, folder: &std::path::Path, principal: &str) -> Result<String, Problem>;
+    async fn decide_by_callback(
+        &self,
+        id: &str,
+        timestamp: &str,
+        signatures: &str,
+        body: &[u8],
+    ) -> Result<HoldState, Problem>;
+}
+
 pub struct Gateway {
-    control: Arc<Control>,
+    registry: Arc<Published>,
+    pipeline: Arc<Pipeline>,
+    upstreams: Arc<Upstreams>,
+    identity: Arc<Identity>,
+    tracer: Arc<Tracer>,
+    management: Arc<dyn Management>,
     sessions: sessions::Sessions,
     rounds: rounds::Rounds,
     resources: resources::Directory,
@@ -44,10 +73,21 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn new(control: &Arc<Control>) -> Arc<Self> {
+    pub fn new(
+        pipeline: &Arc<Pipeline>,
+        upstreams: &Arc<Upstreams>,
+        identity: &Arc<Identity>,
+        tracer: &Arc<Tracer>,
+        management: Arc<dyn Management>,
+    ) -> Arc<Self> {
         Arc::new(Self {
-            local_token: hex::encode(control.store.key.mac("local client", b"")),
-            control: Arc::clone(control),
+            local_token: hex::encode(pipeline.store.key.mac("local client", b"")),
+            registry: Arc::clone(&pipeline.registry),
+            pipeline: Arc::clone(pipeline),
+            upstreams: Arc::clone(upstreams),
+            identity: Arc::clone(identity),
+            tracer: Arc::clone(tracer),
+            management,
             sessions: sessions::Sessions::default(),
             rounds: rounds::Rounds::default(),
             resources: resources::Directory::default(),
@@ -62,13 +102,13 @@ impl Gateway {
     }
 
     async fn route(self: Arc<Self>, request: Request<Incoming>, peer: SocketAddr) -> Response {
-        let registry = self.control.registry.get();
+        let registry = self.registry.get();
         match request.uri().path() {
             "/healthz" => return listener::respond(StatusCode::OK, "text/plain", "ok\n"),
             "/readyz"
-                if self.control.is_ready()
-                    && !self.control.store.is_failing()
-                    && !self.control.pipeline.draining.is_cancelled() =>
+                if self.management.is_ready()
+                    && !self.pipeline.store.is_failing()
+                    && !self.pipeline.draining.is_cancelled() =>
             {
                 return listener::respond(StatusCode::OK, "text/plain", "ready\n");
             }

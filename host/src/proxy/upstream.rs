@@ -9,6 +9,7 @@ mod inbox;
 mod launch;
 mod listed;
 mod listing;
+mod running;
 mod slot;
 mod stdio;
 
@@ -23,11 +24,12 @@ pub use exchange::{Exchange, Incoming};
 pub use launch::{Launch, LoginWay, Transport};
 pub use listed::Listed;
 use parking_lot::Mutex;
+pub use running::Upstreams;
 use slot::Slot;
 pub use slot::Subscription;
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -85,7 +87,6 @@ pub struct Notice {
 pub trait Observer: Send + Sync {
     /// Hears of every probe before its connection is used.
     async fn probed(&self, upstream: &Upstream, key: &IsolationKey, found: &Result<Arc<Listed>, Outage>);
-    fn notice(&self, notice: Notice);
 }
 
 #[async_trait::async_trait]
@@ -101,12 +102,18 @@ pub trait Logins: Send + Sync {
 
 /// What all of a gateway's upstreams share.
 #[derive(Clone)]
-pub struct Surroundings {
+pub struct UpstreamServices {
     pub egress: Arc<Egress>,
-    pub observer: Weak<dyn Observer>,
+    pub notices: tokio::sync::broadcast::Sender<Notice>,
     pub logins: Option<Arc<dyn Logins>>,
     /// Holds shutdown until every child is reaped.
     pub tasks: TaskTracker,
+}
+
+impl UpstreamServices {
+    pub fn new(egress: Arc<Egress>, logins: Option<Arc<dyn Logins>>) -> Self {
+        Self { egress, logins, notices: tokio::sync::broadcast::Sender::new(256), tasks: TaskTracker::new() }
+    }
 }
 
 pub struct Upstream {
@@ -116,7 +123,8 @@ pub struct Upstream {
     pub probe_wanted: tokio::sync::Notify,
     pub stopped: CancellationToken,
     masker: Masker,
-    surroundings: Surroundings,
+    observer: Option<Arc<dyn Observer>>,
+    services: UpstreamServices,
     /// The revision to try first: that of the baseline, or of the last connection.
     revision: Mutex<Option<Revision>>,
     /// Where probes run a per-project server that does not start in an empty folder.
@@ -130,7 +138,8 @@ impl Upstream {
         name: Arc<str>,
         launch: Launch,
         revision: Option<Revision>,
-        surroundings: Surroundings,
+        services: UpstreamServices,
+        observer: Option<Arc<dyn Observer>>,
     ) -> Arc<Self> {
         Arc::new(Self {
             name,
@@ -138,7 +147,8 @@ impl Upstream {
             launch,
             probe_wanted: tokio::sync::Notify::new(),
             stopped: CancellationToken::new(),
-            surroundings,
+            observer,
+            services,
             revision: Mutex::new(revision),
             probe_project: Mutex::default(),
             shared: Slot::new(IsolationKey::Shared),

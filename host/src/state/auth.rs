@@ -1,6 +1,7 @@
 //! Who is calling, and what they may reach.
 
 use crate::base::seal;
+use crate::state::store::State;
 use crate::state::store::{KeyRecord, Role, Table};
 use callgate_core::Millis;
 use callgate_core::digest::Digest;
@@ -121,4 +122,15 @@ pub fn new_token() -> String {
 pub fn bearer(headers: &hyper::HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(hyper::header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a key with no owner has this person's name")]
+pub struct NameTaken;
+
+/// A key with no owner is a person of its own, whose logins no namesake at the provider may take.
+pub fn check_person(state: &State, principal: Arc<Principal>) -> Result<Arc<Principal>, NameTaken> {
+    let person = principal.person();
+    let is_a_key = state.keys.get(person).is_some_and(|key| key.owner.is_none() && !key.revoked);
+    if is_a_key || [ADMIN, ANONYMOUS].contains(&person) { Err(NameTaken) } else { Ok(principal) }
 }

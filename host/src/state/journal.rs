@@ -4,7 +4,7 @@
 mod event;
 mod frames;
 
-use crate::state::store::{Amount, Batch, Ending, EventHead, Store, StoreError, Stored};
+use crate::state::store::{Amount, Batch, Ending, EventHead, Store, StoreError, StoreResult};
 pub use event::{Context, Detail, Event, EventKind, Judged, Shadowed};
 use parking_lot::Mutex;
 use std::fs::{File, OpenOptions};
@@ -64,7 +64,7 @@ impl Tail {
 
 impl Journal {
     /// Opens the journal and folds in whatever an earlier process left.
-    pub async fn open(data_dir: &Path, store: Arc<Store>) -> Stored<Arc<Self>> {
+    pub async fn open(data_dir: &Path, store: Arc<Store>) -> StoreResult<Arc<Self>> {
         let paths = crate::state::workspace::JOURNAL_FILES.map(|name| data_dir.join(name));
         let mut left = Batch::default();
         for path in paths.iter().filter(|path| path.exists()) {
@@ -88,7 +88,7 @@ impl Journal {
     }
 
     /// Writes an event and the amounts that its call spends. Once this returns, both survive the process.
-    pub async fn record(&self, event: Option<&Event<'_>>, amounts: &[Amount]) -> Stored<u64> {
+    pub async fn record(&self, event: Option<&Event<'_>>, amounts: &[Amount]) -> StoreResult<u64> {
         let mut frames = Vec::with_capacity(event.map_or(64, Event::size));
         if let Some(event) = event {
             frames::event(&mut frames, &event.head, |body| event.seal(&self.store.key, body));
@@ -133,7 +133,7 @@ impl Journal {
     }
 
     /// Folds everything recorded so far into the store.
-    pub async fn flush(&self) -> Stored<()> {
+    pub async fn flush(&self) -> StoreResult<()> {
         let mut folding = self.folding.lock().await;
         for _ in 0..if folding.is_some() { 2 } else { 1 } {
             let (bytes, file) = folding.get_or_insert_with(|| self.rotate()).clone();

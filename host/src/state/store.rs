@@ -3,6 +3,7 @@
 
 mod announcements;
 mod audit;
+mod audit_action;
 mod backend;
 mod backup;
 mod embedded;
@@ -21,6 +22,7 @@ use crate::base::tls::Roots;
 pub use announcements::{Announcement, Delivery};
 use arc_swap::ArcSwap;
 pub use audit::{AuditEntry, AuditReport};
+pub use audit_action::AuditAction;
 pub use backend::SharedBackend;
 use backend::{Backend, Row, Update};
 pub use backup::{Restored, restore};
@@ -62,7 +64,7 @@ pub enum StoreError {
     Conflict,
 }
 
-pub type Stored<T> = Result<T, StoreError>;
+pub type StoreResult<T> = Result<T, StoreError>;
 
 /// Which store to open.
 pub enum Location {
@@ -91,7 +93,7 @@ pub struct Store {
 }
 
 impl Location {
-    async fn connect(self) -> Stored<(Box<dyn Backend>, Option<Duration>)> {
+    async fn connect(self) -> StoreResult<(Box<dyn Backend>, Option<Duration>)> {
         Ok(match self {
             Self::File(path) => (Box::new(embedded::Embedded::open(&path)?), None),
             Self::Postgres { url, roots, replica, max_staleness } => {
@@ -103,7 +105,7 @@ impl Location {
 
 impl Store {
     /// Only on a first run is an empty store given a workspace.
-    pub async fn open(location: Location, workspace_key: &Key, is_first_run: bool) -> Stored<Arc<Self>> {
+    pub async fn open(location: Location, workspace_key: &Key, is_first_run: bool) -> StoreResult<Arc<Self>> {
         let (backend, max_staleness) = location.connect().await?;
         let mut state = State::default().updated(&backend.load(0).await?)?;
         if state.sequence == 0 {
@@ -162,7 +164,7 @@ impl Store {
     }
 
     /// Refuses at once while the database is away, which only [`poll`](Self::poll) ends.
-    pub fn check_reachable(&self) -> Stored<()> {
+    pub fn check_reachable(&self) -> StoreResult<()> {
         match self.shared().is_some() && self.failing.load(Ordering::Relaxed) {
             true => Err(StoreError::Unavailable("the database does not answer".into())),
             false => Ok(()),
@@ -170,7 +172,7 @@ impl Store {
     }
 
     /// Takes in what other replicas have committed.
-    pub async fn poll(&self) -> Stored<()> {
+    pub async fn poll(&self) -> StoreResult<()> {
         let Some((confirmed, _)) = &self.confirmed else { return Ok(()) };
         let wanted = Instant::now();
         let _only = self.polling.lock().await;
@@ -220,39 +222,39 @@ impl Store {
         self.changes.send_replace(next.sequence);
     }
 
-    fn note<T>(&self, done: Stored<T>) -> Stored<T> {
+    fn note<T>(&self, done: StoreResult<T>) -> StoreResult<T> {
         self.failing.store(!matches!(done, Ok(_) | Err(StoreError::Conflict)), Ordering::Relaxed);
         done
     }
 
-    pub async fn blob(&self, id: &str) -> Stored<Vec<u8>> {
+    pub async fn blob(&self, id: &str) -> StoreResult<Vec<u8>> {
         self.backend.blob(id).await?.ok_or_else(|| StoreError::Damaged(format!("{id} is missing")))
     }
 
-    pub async fn fold(&self, batch: Batch) -> Stored<()> {
+    pub async fn fold(&self, batch: Batch) -> StoreResult<()> {
         self.note(self.backend.fold(batch).await)
     }
 
-    pub async fn progress(&self) -> Stored<Progress> {
+    pub async fn progress(&self) -> StoreResult<Progress> {
         self.backend.progress().await
     }
 
-    pub async fn events(&self, query: EventQuery) -> Stored<Vec<StoredEvent>> {
+    pub async fn events(&self, query: EventQuery) -> StoreResult<Vec<StoredEvent>> {
         self.backend.events(query).await
     }
 
-    pub async fn amounts(&self, counters: Option<&[String]>) -> Stored<Vec<Amount>> {
+    pub async fn amounts(&self, counters: Option<&[String]>) -> StoreResult<Vec<Amount>> {
         self.check_reachable()?;
         self.backend.amounts(counters).await
     }
 
-    pub async fn expire(&self, now: Millis, max_age: Millis, max_bytes: u64) -> Stored<()> {
+    pub async fn expire(&self, now: Millis, max_age: Millis, max_bytes: u64) -> StoreResult<()> {
         self.note(self.backend.expire(now, max_age, max_bytes).await)
     }
 }
 
 /// Of replicas that start together, one creates it and the others take that one.
-async fn create_workspace(backend: &dyn Backend, workspace_key: &Key) -> Stored<()> {
+async fn create_workspace(backend: &dyn Backend, workspace_key: &Key) -> StoreResult<()> {
     if backend.progress().await?.all > 0 && backend.load(0).await?.sequence == 0 {
         return Err(StoreError::Damaged(
             "it has events and no records, as after a restore that was cut off".into(),
@@ -277,7 +279,7 @@ async fn create_workspace(backend: &dyn Backend, workspace_key: &Key) -> Stored<
     }
 }
 
-fn data_key(state: &State, workspace_key: &Key) -> Stored<Key> {
+fn data_key(state: &State, workspace_key: &Key) -> StoreResult<Key> {
     let missing = || StoreError::Damaged("its key is missing".into());
     let workspace = state.workspace.get(Workspace::ID).ok_or_else(missing)?;
     let hex = workspace_key.open_text(DATA_KEY, &workspace.data_key).map_err(|_| StoreError::WrongKey)?;

@@ -1,5 +1,6 @@
 //! Which record a name means. A server, one of its tools and a named skill never share one.
 
+use crate::text::is_invisible;
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,4 +59,15 @@ impl fmt::Display for SkillId {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str(&self.key().replacen(':', " ", 1))
     }
+}
+
+pub const NAME_BYTES: usize = 128;
+
+pub fn check_skill_name(name: &str) -> Result<(), String> {
+    let is_valid = (1..=NAME_BYTES).contains(&name.len())
+        && !name.contains(|c: char| c.is_control() || is_invisible(c))
+        && !name.starts_with(['-', '.']);
+    is_valid.then_some(()).ok_or_else(|| {
+        format!("a skill's name is 1 to {NAME_BYTES} bytes of visible text that starts with no `-` or `.`")
+    })
 }

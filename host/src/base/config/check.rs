@@ -1,7 +1,8 @@
 //! What makes a config that parses invalid, or a risk.
 
 use super::{
-    Config, ConfigError, Expansion, OidcConfig, Span, is_loopback, is_safe_for_secrets, signing_key, web_url,
+    Config, ConfigError, Expansion, OidcConfig, Period, is_loopback, is_safe_for_secrets, signing_key,
+    web_url,
 };
 
 impl Config {
@@ -86,7 +87,7 @@ impl Config {
                 "anyone who reaches `public_url` could call tools; use agent keys",
             );
         }
-        if self.probe_interval < Span(std::time::Duration::from_millis(50)) {
+        if self.probe_interval < Period(std::time::Duration::from_millis(50)) {
             return fault("/probe_interval", "must be at least 50ms");
         }
         let at = |table: &str, name: &str, field: &str| {
@@ -115,7 +116,7 @@ impl Config {
         if let Some(Err((field, cause))) = self.oidc.as_ref().map(OidcConfig::check) {
             return fault(&format!("/oidc{field}"), cause);
         }
-        if self.max_staleness < Span::seconds(1) {
+        if self.max_staleness < Period::seconds(1) {
             return fault("/max_staleness", "must be at least 1s");
         }
         for (publisher, trust) in &self.trust {

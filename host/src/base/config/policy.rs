@@ -1,6 +1,6 @@
 //! One `[policies.NAME]` table.
 
-use super::{Bytes, Span};
+use super::{Bytes, Period};
 use callgate_core::digest::Digest;
 use callgate_core::globs::Globs;
 use schemars::JsonSchema;
@@ -29,7 +29,7 @@ pub struct PolicyConfig {
     pub mode: PolicyMode,
     pub applies_to: Selector,
     pub except: Selector,
-    pub grants: BTreeSet<Grant>,
+    pub grants: BTreeSet<Capability>,
     pub limits: PolicyLimits,
     /// Runs in shadow beside this policy, for a report of where they differ.
     pub candidate: Option<CandidateConfig>,
@@ -86,7 +86,7 @@ pub struct Selector {
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
 )]
 #[serde(rename_all = "snake_case")]
-pub enum Grant {
+pub enum Capability {
     /// Counters that outlive a call.
     State,
     /// Reading tool results.
@@ -102,14 +102,14 @@ pub struct PolicyLimits {
     pub fuel: u64,
     /// More fuel for each byte of input.
     pub fuel_per_byte: u64,
-    pub timeout: Span,
+    pub timeout: Period,
     pub memory: Bytes,
     /// One answer.
     pub output: Bytes,
     /// For `configure` and the sample calls together.
     pub configure_fuel: u64,
     /// For compiling and configuring together.
-    pub load_timeout: Span,
+    pub load_timeout: Period,
 }
 
 impl Default for PolicyConfig {
@@ -138,11 +138,11 @@ impl Default for PolicyLimits {
         Self {
             fuel: 500_000_000,
             fuel_per_byte: 5_000,
-            timeout: Span::seconds(5),
+            timeout: Period::seconds(5),
             memory: Bytes(256 << 20),
             output: Bytes(8 << 20),
             configure_fuel: 50_000_000_000,
-            load_timeout: Span::seconds(300),
+            load_timeout: Period::seconds(300),
         }
     }
 }
@@ -224,7 +224,7 @@ impl Selector {
     }
 }
 
-impl Grant {
+impl Capability {
     pub fn name(self) -> &'static str {
         ["state", "results", "redact"][self as usize]
     }

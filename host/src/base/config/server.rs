@@ -1,6 +1,6 @@
 //! One `[servers.NAME]` table.
 
-use super::Span;
+use super::Period;
 use callgate_core::baseline::{Ignore, ToolFilter};
 use callgate_core::json::escape_token;
 use callgate_core::mcp::{ClientFeature, Revision};
@@ -57,11 +57,11 @@ pub struct ServerConfig {
     pub on_drift: OnDrift,
     pub manifest: Manifest,
     /// How long a call may go without any message from the server.
-    pub timeout: Span,
+    pub timeout: Period,
     /// How long connecting, and then listing, may each take. The default is 10s, or 60s for a `command`.
-    pub probe_timeout: Option<Span>,
+    pub probe_timeout: Option<Period>,
     /// How long an unused project or session connection is kept.
-    pub idle_timeout: Span,
+    pub idle_timeout: Period,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -166,9 +166,9 @@ impl Default for ServerConfig {
             ignore: Ignore::default(),
             on_drift: OnDrift::CloseServer,
             manifest: Manifest::default(),
-            timeout: Span::seconds(600),
+            timeout: Period::seconds(600),
             probe_timeout: None,
-            idle_timeout: Span::seconds(1800),
+            idle_timeout: Period::seconds(1800),
         }
     }
 }

@@ -7,9 +7,9 @@ use std::time::Duration;
 /// A duration such as `45s`, `10m` or `30d`.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
-pub struct Span(pub Duration);
+pub struct Period(pub Duration);
 
-impl Span {
+impl Period {
     const LONGEST: Self = Self::seconds(36_500 * 86_400);
 
     pub const fn seconds(seconds: u64) -> Self {
@@ -21,7 +21,7 @@ impl Span {
     }
 }
 
-impl std::str::FromStr for Span {
+impl std::str::FromStr for Period {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -33,7 +33,7 @@ impl std::str::FromStr for Span {
     }
 }
 
-impl TryFrom<String> for Span {
+impl TryFrom<String> for Period {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -41,8 +41,8 @@ impl TryFrom<String> for Span {
     }
 }
 
-impl From<Span> for String {
-    fn from(span: Span) -> Self {
+impl From<Period> for String {
+    fn from(span: Period) -> Self {
         humantime::format_duration(span.0).to_string()
     }
 }

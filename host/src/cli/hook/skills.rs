@@ -3,7 +3,8 @@
 use super::loading::{DEFAULT_SUBAGENT, Installed};
 use crate::base::config::Config;
 use crate::cli::import::client_file::claude_home;
-use crate::manage::folders::{self, PromptFile};
+use crate::manage::skills::folders;
+use crate::manage::skills::folders::PromptFile;
 use callgate_core::json::{TextKind, Value, Walk};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

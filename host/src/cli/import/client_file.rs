@@ -24,7 +24,7 @@ const TRANSPORT_KEYS: [&str; 13] = [
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Client {
+pub enum ClientKind {
     ClaudeDesktop,
     ClaudeCode,
     Cursor,
@@ -34,7 +34,7 @@ pub enum Client {
 }
 
 pub struct ClientFile {
-    pub client: Client,
+    pub client: ClientKind,
     pub source: Source,
     has_bom: bool,
     root: Value,
@@ -66,14 +66,14 @@ impl ClientFile {
         };
         let client =
             match source.path.file_name().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
-                _ if is_toml => Client::Codex,
-                "claude_desktop_config.json" => Client::ClaudeDesktop,
-                _ if root.get("servers").or(root["mcp"].get("servers")).is_some() => Client::VsCode,
-                _ if source.folder().ends_with(".cursor") => Client::Cursor,
-                _ if source.folder().ends_with(".gemini") => Client::Gemini,
+                _ if is_toml => ClientKind::Codex,
+                "claude_desktop_config.json" => ClientKind::ClaudeDesktop,
+                _ if root.get("servers").or(root["mcp"].get("servers")).is_some() => ClientKind::VsCode,
+                _ if source.folder().ends_with(".cursor") => ClientKind::Cursor,
+                _ if source.folder().ends_with(".gemini") => ClientKind::Gemini,
                 // Claude Code keeps no servers in a file of this name.
-                "settings.json" => Client::Gemini,
-                _ => Client::ClaudeCode,
+                "settings.json" => ClientKind::Gemini,
+                _ => ClientKind::ClaudeCode,
             };
         Ok(Self { client, source, has_bom, root })
     }
@@ -147,8 +147,8 @@ impl ClientFile {
         }
         match &entry.folder {
             Some(folder) => arguments.extend([json!("--project"), json!(folder)]),
-            None if self.client == Client::Cursor
-                || self.client == Client::VsCode
+            None if self.client == ClientKind::Cursor
+                || self.client == ClientKind::VsCode
                     && entry.fields.to_string().contains("${workspaceFolder}") =>
             {
                 arguments.extend([json!("--project"), json!("${workspaceFolder}")])
@@ -177,7 +177,7 @@ impl ClientFile {
         let ending = if text.contains("\r\n") { "\r\n" } else { "\n" };
         for (entry, fields) in changes {
             text = match self.client {
-                Client::Codex => {
+                ClientKind::Codex => {
                     with_toml_entry(&text, entry, fields)?.replace("\r\n", "\n").replace('\n', ending)
                 }
                 _ => with_json_entry(&text, entry, fields, ending)?,

@@ -1,6 +1,6 @@
 //! Turns one client's entry into a server of the config, with its secrets set apart.
 
-use super::client_file::{Client, Entry};
+use super::client_file::{ClientKind, Entry};
 use super::variables::{self, Field, variable_value};
 use serde_json::{Map, Value, json};
 
@@ -50,12 +50,12 @@ impl Converted {
 
 struct Converter<'a> {
     entry: &'a Entry,
-    client: Client,
+    client: ClientKind,
     secrets: Vec<(String, String)>,
 }
 
 /// The error is why the server stays direct.
-pub fn convert(entry: &Entry, client: Client) -> Result<Converted, String> {
+pub fn convert(entry: &Entry, client: ClientKind) -> Result<Converted, String> {
     let fields = &entry.fields;
     if let Some((_, cause)) =
         CLIENT_ONLY.iter().find(|(key, _)| !matches!(fields[*key], Value::Null | Value::Bool(false)))
@@ -94,7 +94,7 @@ impl Converter<'_> {
         for (name, value) in
             fields["env"].as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
         {
-            let appended = (self.client == Client::VsCode && name == "PATH").then_some("${PATH}:");
+            let appended = (self.client == ClientKind::VsCode && name == "PATH").then_some("${PATH}:");
             env.insert(
                 name.clone(),
                 format!("{}{}", appended.unwrap_or_default(), self.table_value(&text_of(value), name, name)?)
@@ -121,7 +121,7 @@ impl Converter<'_> {
             }
         }
         let own_folder = self.entry.folder.as_ref().map(|folder| escape(&folder.display().to_string()));
-        if self.client == Client::ClaudeCode {
+        if self.client == ClientKind::ClaudeCode {
             env.entry("CLAUDE_PROJECT_DIR").or_insert(own_folder.as_deref().unwrap_or("${project}").into());
         }
         let within = |path: String| match &own_folder {
@@ -132,7 +132,7 @@ impl Converter<'_> {
         // Claude Code starts a server in the project, whatever its entry says.
         let cwd = fields["cwd"]
             .as_str()
-            .filter(|_| self.client != Client::ClaudeCode)
+            .filter(|_| self.client != ClientKind::ClaudeCode)
             .map(|cwd| self.value(cwd, "", "cwd"))
             .transpose()?
             .map(within)
@@ -142,7 +142,7 @@ impl Converter<'_> {
             return Err("its command is a path within each project, which any project could supply".into());
         }
         let command = if command.contains('/') { within(command) } else { command };
-        let isolation = (self.client != Client::ClaudeDesktop).then_some("project");
+        let isolation = (self.client != ClientKind::ClaudeDesktop).then_some("project");
         Ok(object(
             json!({ "command": command, "args": args, "env": env, "cwd": cwd, "isolation": isolation, "roots": isolation.and(Some("client")) }),
         ))

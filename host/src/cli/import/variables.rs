@@ -2,7 +2,7 @@
 //!
 //! An error is why the entry stays direct: a value is carried over rightly, or not at all.
 
-use super::client_file::{Client, Entry};
+use super::client_file::{ClientKind, Entry};
 use crate::base::config::PROJECT;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -13,10 +13,10 @@ pub enum Field {
     InTable,
 }
 
-pub fn expand(text: &str, field: Field, client: Client, entry: &Entry) -> Result<String, String> {
+pub fn expand(text: &str, field: Field, client: ClientKind, entry: &Entry) -> Result<String, String> {
     match client {
-        Client::Codex | Client::ClaudeDesktop => Ok(text.to_owned()),
-        Client::Gemini => {
+        ClientKind::Codex | ClientKind::ClaudeDesktop => Ok(text.to_owned()),
+        ClientKind::Gemini => {
             let expanded = expand_as_shell(text, entry)?;
             // Gemini CLI expands these a second time, by other rules.
             let is_ambiguous = field == Field::InTable && expanded.contains('$');
@@ -24,17 +24,19 @@ pub fn expand(text: &str, field: Field, client: Client, entry: &Entry) -> Result
                 .then_some(expanded)
                 .ok_or_else(|| "a value has a `$` that the client would expand again".into())
         }
-        Client::VsCode if field == Field::Plain && text.starts_with("~/") => {
+        ClientKind::VsCode if field == Field::Plain && text.starts_with("~/") => {
             Ok(variable_value("HOME")? + &expand_braces(&text[1..], client, entry)?)
         }
         // Any file of an unknown client is read as Claude Code's, and some of those do expand this.
-        Client::ClaudeCode | Client::Cursor | Client::VsCode
+        ClientKind::ClaudeCode | ClientKind::Cursor | ClientKind::VsCode
             if field == Field::InTable && has_bare_variable(text) =>
         {
             Err("a value has a variable without braces, which only some clients fill in; write it as ${NAME}"
                 .into())
         }
-        Client::ClaudeCode | Client::Cursor | Client::VsCode => expand_braces(text, client, entry),
+        ClientKind::ClaudeCode | ClientKind::Cursor | ClientKind::VsCode => {
+            expand_braces(text, client, entry)
+        }
     }
 }
 
@@ -52,7 +54,7 @@ fn has_bare_variable(text: &str) -> bool {
 }
 
 /// `${NAME}` and `${NAME:-default}`, and the editors' own variables.
-fn expand_braces(mut rest: &str, client: Client, entry: &Entry) -> Result<String, String> {
+fn expand_braces(mut rest: &str, client: ClientKind, entry: &Entry) -> Result<String, String> {
     let mut text = String::new();
     while let Some((before, (name, after))) =
         rest.split_once("${").and_then(|(before, after)| Some((before, after.split_once('}')?)))
@@ -83,21 +85,26 @@ fn expand_as_shell(mut rest: &str, entry: &Entry) -> Result<String, String> {
         let bare = after.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(after.len());
         let (name, after) =
             after.strip_prefix('{').and_then(|braced| braced.split_once('}')).unwrap_or(after.split_at(bare));
-        text +=
-            &if name.is_empty() { "$".to_owned() } else { value_or_default(name, Client::Gemini, entry)? };
+        text += &if name.is_empty() {
+            "$".to_owned()
+        } else {
+            value_or_default(name, ClientKind::Gemini, entry)?
+        };
         rest = after;
     }
     Ok(text + rest)
 }
 
-fn value_or_default(reference: &str, client: Client, entry: &Entry) -> Result<String, String> {
+fn value_or_default(reference: &str, client: ClientKind, entry: &Entry) -> Result<String, String> {
     let (name, default) =
         reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)));
     if ["CLAUDE_PROJECT_DIR", "PWD", "workspaceFolder"].contains(&name) {
         return Ok(project_of(entry));
     }
     match (variable_value(name), default) {
-        (Ok(value), Some(default)) if value.is_empty() && client == Client::Gemini => Ok(default.to_owned()),
+        (Ok(value), Some(default)) if value.is_empty() && client == ClientKind::Gemini => {
+            Ok(default.to_owned())
+        }
         (Err(_), Some(default)) => Ok(default.to_owned()),
         (value, _) => value,
     }

@@ -1,12 +1,13 @@
 //! `callgate pack install`, `update` and `list`. The pack is fetched here, with the operator's own
 //! registry login, and verified by the gateway.
 
-use crate::base::config::{Grant, PolicyMode, Risk, Source};
+use crate::api::packs::PackEdit;
+use crate::api::packs::PackReport;
+use crate::base::config::{Capability, PolicyMode, Risk, Source};
 use crate::cli::api::{Api, segment};
 use crate::cli::output::{self, BOLD, DIM, YELLOW, paint, safe};
 use crate::cli::{Global, Outcome};
 use crate::engine::packs::{self, Pack};
-use crate::manage::packs::{PackEdit, PackReport};
 use crate::state::store::PackUse;
 use anyhow::{Context, Result, bail};
 use base64::prelude::*;
@@ -44,7 +45,7 @@ struct Choices {
     bind: Vec<(String, Vec<String>)>,
     /// Something that the pack may do; repeatable
     #[arg(long = "grant", value_enum)]
-    grants: Vec<Grant>,
+    grants: Vec<Capability>,
     /// A file of overrides of the pack's settings
     #[arg(long, value_name = "FILE")]
     settings: Option<PathBuf>,
@@ -140,7 +141,7 @@ pub async fn list(global: &Global) -> Outcome {
     Ok(true)
 }
 
-async fn installed(api: &Api, name: &str) -> Result<(PackUse, Vec<Grant>, String)> {
+async fn installed(api: &Api, name: &str) -> Result<(PackUse, Vec<Capability>, String)> {
     let policy: Value = api.get(&format!("policies/{}", segment(name))).await?.read()?;
     serde_json::from_value(json!([policy["pack"], policy["grants"], policy["version"]]))
         .ok()

@@ -1,13 +1,14 @@
 //! `callgate server lock`, and probing without a gateway.
 
 use crate::base::config::Config;
+use crate::base::config::lock::Lock;
 use crate::base::egress::Egress;
 use crate::cli::api::{Api, segment};
 use crate::cli::output::{self, BOLD, paint, safe};
 use crate::cli::{Global, Outcome};
-use crate::manage::lock::Lock;
-use crate::manage::{Control, secrets};
-use crate::proxy::upstream::{Launch, Surroundings, Upstream};
+use crate::manage::access::secrets;
+use crate::manage::servers::logins::keeper::Keeper;
+use crate::proxy::upstream::{Launch, Upstream, UpstreamServices};
 use anyhow::{Context, Result, anyhow};
 use callgate_core::baseline::diff::diff;
 use callgate_core::baseline::{Definitions, Lens};
@@ -15,7 +16,7 @@ use callgate_core::mcp::Revision;
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 #[derive(clap::Args)]
 pub struct LockCommand {
@@ -139,20 +140,18 @@ pub async fn probe_directly(
     let state = store.as_ref().map(|store| store.state()).unwrap_or_default();
     let unused_key = Arc::new(crate::base::seal::Key::new([0; 32]));
     let key = store.as_ref().map_or(&unused_key, |store| &store.key);
-    let (egress, tasks) = (
-        Egress::new(config.ca_file.as_deref()).map_err(|cause| anyhow!(cause))?,
-        tokio_util::task::TaskTracker::new(),
-    );
-    let logins = store.as_ref().map(|store| crate::manage::logins::Keeper::new(store, &egress) as _);
-    let surroundings =
-        Surroundings { egress, observer: Weak::<Control>::new(), logins, tasks: tasks.clone() };
+    let egress = Egress::new(config.ca_file.as_deref()).map_err(|cause| anyhow!(cause))?;
+    let logins = store.as_ref().map(|store| Keeper::new(store, &egress) as _);
+    let services = UpstreamServices::new(egress, logins);
+    let tasks = services.tasks.clone();
     let probe = async |name: &String, server| {
         let launch = Launch::declared(server, config, &|secret| secrets::open(&state, key, secret))?;
         let upstream = Upstream::new(
             name.as_str().into(),
             launch,
             known.get(name).map(|known| known.revision),
-            surroundings.clone(),
+            services.clone(),
+            None,
         );
         let found = upstream.probe(tokio::time::Instant::now()).await;
         upstream.stop(true);

@@ -1,11 +1,13 @@
 //! `callgate server login`. The gateway does the OAuth; this only waits for the browser to come back.
 
+use crate::api::logins::LoginFinish;
+use crate::api::logins::LoginStart;
+use crate::api::logins::LoginTicket;
 use crate::base::listener::{self, Handler, Listener, Response};
 use crate::base::oauth::Return;
 use crate::cli::Outcome;
 use crate::cli::api::{Api, segment};
 use crate::cli::output::safe;
-use crate::manage::logins::{LoginFinish, LoginStart, LoginTicket};
 use anyhow::{Context, Result, anyhow};
 use hyper::body::Incoming;
 use hyper::{Request, StatusCode};
@@ -19,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
-pub struct Login {
+pub struct LoginCommand {
     name: String,
     /// Enrol the token on standard input, rather than sign in with a browser
     #[arg(long)]
@@ -37,7 +39,7 @@ struct Doorstep {
     answers: mpsc::Sender<Return>,
 }
 
-impl Login {
+impl LoginCommand {
     pub async fn run(self, api: &Api) -> Outcome {
         let path = format!("mcp_servers/{}/login", segment(&self.name));
         let mut finish = LoginFinish { user: self.user.clone(), ..LoginFinish::default() };

@@ -11,19 +11,19 @@ use tokio::io::AsyncWriteExt;
 pub const HUB: &str = "docker.io";
 const HUB_ENTRY: &str = "https://index.docker.io/v1/";
 
-pub enum Login {
+pub enum RegistryLogin {
     /// `user:password` in Base64.
     Password(String),
     Refresh(String),
 }
 
-impl Login {
+impl RegistryLogin {
     pub fn basic(self) -> Option<String> {
         if let Self::Password(encoded) = self { Some(format!("Basic {encoded}")) } else { None }
     }
 }
 
-pub async fn login(host: &str) -> Packed<Option<Login>> {
+pub async fn login(host: &str) -> Packed<Option<RegistryLogin>> {
     let folder = std::env::var_os("DOCKER_CONFIG").map(PathBuf::from);
     let folder = folder.or_else(|| Some(std::env::home_dir()?.join(".docker")));
     let Some(file) = folder.map(|folder| folder.join("config.json")).filter(|file| file.exists()) else {
@@ -41,10 +41,12 @@ pub async fn login(host: &str) -> Packed<Option<Login>> {
     };
     let entry = config["auths"].as_object().into_iter().flatten().find(|(entry, _)| is_ours(entry));
     let field = |key: &str| Some(entry?.1[key].as_str().filter(|text| !text.is_empty())?.to_owned());
-    Ok(field("identitytoken").map(Login::Refresh).or_else(|| field("auth").map(Login::Password)))
+    Ok(field("identitytoken")
+        .map(RegistryLogin::Refresh)
+        .or_else(|| field("auth").map(RegistryLogin::Password)))
 }
 
-async fn ask_helper(helper: &str, name: &str) -> Packed<Option<Login>> {
+async fn ask_helper(helper: &str, name: &str) -> Packed<Option<RegistryLogin>> {
     let program = format!("docker-credential-{helper}");
     let asking = async {
         let mut command = tokio::process::Command::new(&program);
@@ -58,7 +60,7 @@ async fn ask_helper(helper: &str, name: &str) -> Packed<Option<Login>> {
     let output = asking.await.map_err(|error| PackError(format!("cannot run {program}: {error}")))?;
     let answer: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
     Ok(answer["Username"].as_str().zip(answer["Secret"].as_str()).map(|(user, secret)| match user {
-        "<token>" => Login::Refresh(secret.to_owned()),
-        user => Login::Password(BASE64_STANDARD.encode(format!("{user}:{secret}"))),
+        "<token>" => RegistryLogin::Refresh(secret.to_owned()),
+        user => RegistryLogin::Password(BASE64_STANDARD.encode(format!("{user}:{secret}"))),
     }))
 }

@@ -210,7 +210,7 @@ impl Session<'_> {
         let mut asked = vec![("scope", format!("repository:{}:{}", reference.repository, self.actions))];
         asked.extend(challenge.challenge("service").map(|service| ("service", service)));
         let outbound = match login {
-            Some(docker::Login::Refresh(token)) => {
+            Some(docker::RegistryLogin::Refresh(token)) => {
                 let grant =
                     [("grant_type", "refresh_token"), ("client_id", "callgate"), ("refresh_token", &token)];
                 Outbound::form(asked.iter().map(|(name, value)| (*name, value.as_str())).chain(grant))

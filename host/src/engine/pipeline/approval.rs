@@ -1,9 +1,9 @@
 //! A call that needs a person: what earlier decisions mean for it, and the wait for a new one.
 
-use super::{Call, Caller, Credit, Judgement, Pipeline};
+use super::{Call, Caller, Continuation, Judgement, Pipeline};
 use crate::base::clock::now;
 use crate::engine::registry::Registry;
-use crate::state::store::{HoldRequest, HoldStatus, Stored};
+use crate::state::store::{HoldRequest, HoldStatus, StoreResult};
 use callgate_core::approval::{Binding, Hold, HoldState};
 use callgate_core::json::Object;
 use callgate_core::verdict::Answer;
@@ -34,8 +34,8 @@ impl Pipeline {
         registry: &Registry,
         call: &Call,
         judgement: &Judgement,
-        credit: &mut Credit,
-    ) -> Stored<Clearance> {
+        continuation: &mut Continuation,
+    ) -> StoreResult<Clearance> {
         let shown = match &call.inputs {
             Some(inputs) => &Object::new()
                 .raw("arguments", judgement.outgoing.raw())
@@ -55,11 +55,11 @@ impl Pipeline {
         Ok(match self.store.hold_or_redeem(&request).await? {
             HoldStatus::Waiting(id) => Clearance::Waiting(id),
             HoldStatus::Granted(id) => {
-                credit.approval = Some(id);
+                continuation.approval = Some(id);
                 Clearance::Approved
             }
             HoldStatus::Redeemed(hold) => {
-                credit.take_approval(*hold, call, judgement);
+                continuation.take_approval(*hold, call, judgement);
                 Clearance::Approved
             }
             HoldStatus::Denied(hold) => Clearance::Denied(hold),

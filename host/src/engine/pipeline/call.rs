@@ -48,7 +48,7 @@ pub struct Call {
 
 /// What the earlier round trips of a call have settled.
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
-pub struct Credit {
+pub struct Continuation {
     /// The hold or grant that let it through.
     pub approval: Option<String>,
     grounds: Vec<Ground>,
@@ -140,7 +140,7 @@ impl Call {
     }
 }
 
-impl Credit {
+impl Continuation {
     /// Whether it lets a call past anything, and so must be usable only once.
     pub fn has_value(&self) -> bool {
         !self.grounds.is_empty() || self.counted.is_some()

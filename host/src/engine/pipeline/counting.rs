@@ -1,10 +1,10 @@
 //! Counters on the way of a call. One gateway keeps them in memory. Replicas keep them only in the
 //! database, so a first pass learns which ones a call reads, and a second has their true values.
 
-use super::{Call, Circumstances, Credit, Judgement, Pipeline, judge};
+use super::{Call, Continuation, EvaluationContext, Judgement, Pipeline, judge};
 use crate::engine::registry::{Policy, Registry};
 use crate::state::counters::{Counters, Readings, Refused, Staged};
-use crate::state::store::{Amount, Stored};
+use crate::state::store::{Amount, StoreResult};
 use callgate_core::Millis;
 
 impl Pipeline {
@@ -12,20 +12,18 @@ impl Pipeline {
         &self,
         registry: &Registry,
         call: &Call,
-        circumstances: &Circumstances,
-    ) -> Stored<Judgement> {
+        evaluation: &EvaluationContext,
+    ) -> StoreResult<Judgement> {
         loop {
-            let judgement = judge(registry, call, circumstances).await;
-            if self.store.shared().is_none()
-                || !self.misread(&circumstances.readings, circumstances.now).await?
-            {
+            let judgement = judge(registry, call, evaluation).await;
+            if self.store.shared().is_none() || !self.misread(&evaluation.readings, evaluation.now).await? {
                 return Ok(judgement);
             }
         }
     }
 
     /// Corrects the readings, and says whether what rests on them must be judged again.
-    pub(super) async fn misread(&self, readings: &Readings, now: Millis) -> Stored<bool> {
+    pub(super) async fn misread(&self, readings: &Readings, now: Millis) -> StoreResult<bool> {
         let counters = readings.take_fresh();
         if counters.is_empty() || self.store.shared().is_none() {
             return Ok(false);
@@ -41,10 +39,10 @@ impl Pipeline {
     pub(super) async fn spend(
         &self,
         judgement: &Judgement,
-        credit: &mut Credit,
-    ) -> Stored<Result<Vec<Amount>, Refused>> {
+        continuation: &mut Continuation,
+    ) -> StoreResult<Result<Vec<Amount>, Refused>> {
         let Judgement { staged, staged_in_shadow, subject, .. } = judgement;
-        if credit.counted.is_some() || staged.is_empty() && staged_in_shadow.is_empty() {
+        if continuation.counted.is_some() || staged.is_empty() && staged_in_shadow.is_empty() {
             return Ok(Ok(Vec::new()));
         }
         let mut amounts = match self.apply(staged, subject.time).await? {
@@ -54,7 +52,7 @@ impl Pipeline {
         for staged in staged_in_shadow {
             amounts.extend(self.apply(staged, subject.time).await.into_iter().flatten().flatten());
         }
-        credit.counted = Some(subject.readings.values());
+        continuation.counted = Some(subject.readings.values());
         Ok(Ok(amounts))
     }
 
@@ -65,7 +63,11 @@ impl Pipeline {
     }
 
     /// Applies all the additions or none. Returns the amounts that are still to be made durable.
-    pub(super) async fn apply(&self, staged: &[Staged], now: Millis) -> Stored<Result<Vec<Amount>, Refused>> {
+    pub(super) async fn apply(
+        &self,
+        staged: &[Staged],
+        now: Millis,
+    ) -> StoreResult<Result<Vec<Amount>, Refused>> {
         let Some(shared) = self.store.shared().filter(|_| !staged.is_empty()) else {
             return Ok(self.counters.apply(staged, now));
         };

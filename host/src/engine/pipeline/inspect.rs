@@ -6,7 +6,7 @@ use crate::engine::registry::Policy;
 use crate::engine::sandbox::{Readable, Subject};
 use crate::state::counters::Staged;
 use crate::state::journal::{Detail, Event, EventKind, Judged};
-use crate::state::store::{EventHead, Flags, Outcome, Stored};
+use crate::state::store::{EventHead, Flags, Outcome, StoreResult};
 use callgate_core::json::{self, Shared};
 use callgate_core::verdict::{Answer, Source, Tally, Verdict};
 use std::borrow::Cow;
@@ -88,7 +88,7 @@ impl Pipeline {
             while self.misread(&subject.readings, subject.time).await? {
                 inspection = inspect(&receipt.registry.policies, subject, result).await;
             }
-            Stored::Ok((self.apply(&inspection.staged, subject.time).await?, inspection))
+            StoreResult::Ok((self.apply(&inspection.staged, subject.time).await?, inspection))
         };
         let unstored = || Inspected::Withheld("the gateway cannot use its store".into());
         let Ok((amounts, Inspection { mut inspected, mut answer, detail, .. })) = counted.await else {

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// What a judgement rests on beside the registry.
-pub struct Circumstances {
+pub struct EvaluationContext {
     pub now: Millis,
     pub readings: Arc<Readings>,
     pub explaining: bool,
@@ -56,24 +56,24 @@ pub struct Trace {
     pub memory: usize,
 }
 
-pub async fn judge(registry: &Registry, call: &Call, circumstances: &Circumstances) -> Judgement {
+pub async fn judge(registry: &Registry, call: &Call, evaluation: &EvaluationContext) -> Judgement {
     let subject = |tool, definition, skills| {
         Arc::new(Subject {
             tool,
             principal: Arc::clone(&call.principal),
             session: call.session.clone(),
-            time: circumstances.now,
+            time: evaluation.now,
             arguments: Readable::new(call.arguments.clone(), call.inputs.clone()),
             definition,
             skills,
             protected: Arc::clone(&registry.protected),
-            readings: Arc::clone(&circumstances.readings),
-            explaining: circumstances.explaining,
+            readings: Arc::clone(&evaluation.readings),
+            explaining: evaluation.explaining,
             definition_read: AtomicBool::new(false),
             protected_read: AtomicBool::new(false),
         })
     };
-    let routed = match route(registry, &call.principal, &call.target, circumstances.now) {
+    let routed = match route(registry, &call.principal, &call.target, evaluation.now) {
         Ok(routed) => routed,
         Err(misroute) => {
             let judgement = Judgement::new(

@@ -4,7 +4,7 @@ use super::{Judgement, Pipeline};
 use crate::base::seal::summarise;
 use crate::engine::registry::Registry;
 use crate::state::journal::{Context, Detail, Event, EventKind, Journal};
-use crate::state::store::{Amount, Ending, EventHead, Flags, Outcome, Stored};
+use crate::state::store::{Amount, Ending, EventHead, Flags, Outcome, StoreResult};
 use callgate_core::verdict::Verdict;
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -50,7 +50,7 @@ impl Pipeline {
         approval: Option<&str>,
         outcome: Outcome,
         amounts: &[Amount],
-    ) -> Stored<Option<u64>> {
+    ) -> StoreResult<Option<u64>> {
         let Judgement { subject, answer, .. } = judgement;
         self.usage.verdicts[answer.verdict as usize].fetch_add(1, Relaxed);
         let flags = Flags { differs: !judgement.shadow.is_empty(), policy_failed: judgement.policy_failed };

@@ -1,7 +1,7 @@
 //! One loaded revision of a policy.
 
-use crate::base::config::{Grant, PolicyMode};
-use crate::engine::sandbox::{Failure, Guest, Readable, Run, Seat, Subject};
+use crate::base::config::{Capability, PolicyMode};
+use crate::engine::sandbox::{Failure, Guest, PolicyScope, Readable, Run, Subject};
 use crate::state::auth::Principal;
 use crate::state::store::{PolicyRevision, PolicySpec};
 use arc_swap::ArcSwapOption;
@@ -66,7 +66,7 @@ impl Policy {
                 false => Err(Failure::new(format!("{cause}; an operator must update or remove it"))),
             });
         }
-        self.within_grants(self.guest.evaluate(subject, self.seat(&subject.tool), self.source()).await)
+        self.within_grants(self.guest.evaluate(subject, self.scope(&subject.tool), self.source()).await)
     }
 
     pub fn inspects(&self) -> bool {
@@ -77,7 +77,7 @@ impl Policy {
         if let Some(cause) = &*self.distrusted.load() {
             return Run::free(Err(Failure::new(cause)));
         }
-        self.within_grants(self.guest.inspect(subject, reply, self.seat(&subject.tool), self.source()).await)
+        self.within_grants(self.guest.inspect(subject, reply, self.scope(&subject.tool), self.source()).await)
     }
 
     pub fn is(&self, name: &str, revision: &PolicyRevision, candidate: bool) -> bool {
@@ -140,17 +140,17 @@ impl Policy {
     }
 
     /// A pack has only what it was granted, even where it runs on a built-in module.
-    fn withholds(&self, grant: Grant) -> bool {
+    fn withholds(&self, grant: Capability) -> bool {
         self.spec.pack.is_some() && !self.spec.grants.contains(&grant)
     }
 
-    fn seat(&self, tool: &str) -> Seat {
-        let counters = (!self.withholds(Grant::State)).then(|| Arc::clone(&self.counters));
-        Seat { counters, alias: self.alias(tool) }
+    fn scope(&self, tool: &str) -> PolicyScope {
+        let counters = (!self.withholds(Capability::State)).then(|| Arc::clone(&self.counters));
+        PolicyScope { counters, alias: self.alias(tool) }
     }
 
     fn within_grants(&self, run: Run<Answer>) -> Run<Answer> {
-        run.checked(|answer| match !answer.redactions.is_empty() && self.withholds(Grant::Redact) {
+        run.checked(|answer| match !answer.redactions.is_empty() && self.withholds(Capability::Redact) {
             true => Err("it redacted without the `redact` grant"),
             false => Ok(answer),
         })

@@ -6,7 +6,7 @@ use super::lane::Lane;
 use super::prepare::{Described, Fault, Job};
 use super::wit::callgate::policy::types as wit;
 use super::wit::exports::callgate::policy::inspector::{Action, Inspection};
-use crate::base::config::{Grant, PolicyLimits};
+use crate::base::config::{Capability, PolicyLimits};
 use crate::state::counters::Staged;
 use callgate_core::globs::Globs;
 use callgate_core::json::{Redaction, Shared};
@@ -34,7 +34,7 @@ pub struct Guest {
     pub described: Described,
     pub tools: Globs,
     limits: PolicyLimits,
-    grants: BTreeSet<Grant>,
+    grants: BTreeSet<Capability>,
     code: Code,
     small: Lane,
     /// A pool slot stays with one loaded copy of the code, and resetting it costs as much as the
@@ -66,12 +66,12 @@ pub struct Failure {
 struct Task {
     subject: Arc<Subject>,
     reply: Option<Arc<Readable>>,
-    seat: Seat,
+    scope: PolicyScope,
 }
 
 /// What one policy gives a guest that it may share with others.
 #[derive(Clone)]
-pub struct Seat {
+pub struct PolicyScope {
     /// Names the counters that it sees, if it may have any.
     pub counters: Option<Arc<str>>,
     /// The name under which it knows the tool, if not the canonical one.
@@ -107,15 +107,15 @@ impl Guest {
                 &sample.tool,
                 Shared::parse(&sample.arguments).map_err(Fault::new)?,
             ));
-            let seat = Seat { counters: Some("sample".into()), alias: None };
-            let run = self.evaluate(&subject, seat, Source::Host).await;
+            let scope = PolicyScope { counters: Some("sample".into()), alias: None };
+            let run = self.evaluate(&subject, scope, Source::Host).await;
             run.answer.map_err(|failure| Fault::new(format!("its self-test failed: {}", failure.cause)))?;
         }
         Ok(())
     }
 
     pub fn inspects(&self) -> bool {
-        self.small.inspects() && self.grants.contains(&Grant::Results)
+        self.small.inspects() && self.grants.contains(&Capability::Results)
     }
 
     pub fn fuel_for(&self, bytes: usize) -> u64 {
@@ -125,11 +125,11 @@ impl Guest {
     pub async fn evaluate(
         self: &Arc<Self>,
         subject: &Arc<Subject>,
-        seat: Seat,
+        scope: PolicyScope,
         source: Source,
     ) -> Run<Answer> {
         let mut run: Run<wit::Decision> =
-            self.run(Task { subject: Arc::clone(subject), reply: None, seat }).await;
+            self.run(Task { subject: Arc::clone(subject), reply: None, scope }).await;
         let findings = std::mem::take(&mut run.findings);
         run.checked(|decision| {
             let verdict = match decision.verdict {
@@ -149,10 +149,10 @@ impl Guest {
         self: &Arc<Self>,
         subject: &Arc<Subject>,
         reply: &Arc<Readable>,
-        seat: Seat,
+        scope: PolicyScope,
         source: Source,
     ) -> Run<Answer> {
-        let task = Task { subject: Arc::clone(subject), reply: Some(Arc::clone(reply)), seat };
+        let task = Task { subject: Arc::clone(subject), reply: Some(Arc::clone(reply)), scope };
         self.run::<Inspection>(task).await.checked(|inspection| {
             let verdict = match inspection.action {
                 Action::Pass => Verdict::Allow,
@@ -248,8 +248,8 @@ impl Guest {
         let mut store = Host::store(self.small.engine(), task.subject, &self.limits, fuel)
             .expect("the engine counts fuel");
         store.data_mut().reply = task.reply;
-        store.data_mut().counters = task.seat.counters.filter(|_| self.grants.contains(&Grant::State));
-        store.data_mut().alias = task.seat.alias;
+        store.data_mut().counters = task.scope.counters.filter(|_| self.grants.contains(&Capability::State));
+        store.data_mut().alias = task.scope.alias;
         let answer = call(&mut store).map_err(|error| Failure::of(&error, store.data()));
         let fuel = fuel - store.get_fuel().unwrap_or(0);
         let Host { staged, log, findings, memory, .. } = store.data_mut();

@@ -5,7 +5,7 @@ use super::cache::Cache;
 use super::guest::{Failure, MOST_LABELS};
 use super::imports::{self, Host, Subject};
 use super::wit::callgate::policy::types::{Call, Decision, Interest, Manifest, SettingsError};
-use crate::base::config::{Grant, PolicyLimits};
+use crate::base::config::{Capability, PolicyLimits};
 use callgate_core::digest::Digest;
 use callgate_core::json::Shared;
 use callgate_core::text::{cut, visible_line};
@@ -31,7 +31,7 @@ const MOST_SAMPLES: usize = 100;
 pub(super) struct Job {
     pub settings: String,
     pub limits: PolicyLimits,
-    pub grants: BTreeSet<Grant>,
+    pub grants: BTreeSet<Capability>,
     pub cache: Cache,
 }
 
@@ -165,7 +165,7 @@ fn prepare(job: &Job, component: &[u8]) -> Result<(Described, Vec<u8>), Fault> {
 
     let subject = Subject::sample("sample.tool", Shared::empty_object());
     let mut store = Host::store(&engine, Arc::new(subject), &job.limits, job.limits.configure_fuel)?;
-    store.data_mut().counters = job.grants.contains(&Grant::State).then(|| "sample".into());
+    store.data_mut().counters = job.grants.contains(&Capability::State).then(|| "sample".into());
     let instance = imports::link(&super::code::Code::Copied(code).load(&engine)?)?.instantiate(&mut store)?;
     let described = configure(&mut store, instance, job)?;
 

@@ -1,36 +1,17 @@
 //! How much of a workspace's live tools a pack's rules reach, and which bindings would reach more.
 
+use crate::api::packs::Fit;
+use crate::api::packs::ServerFit;
 use crate::base::config::Config;
 use crate::engine::packs::Manifest;
-use crate::manage::publish::server_configs;
-use crate::manage::revisions::Loaded;
+use crate::manage::policies::revisions::Loaded;
+use crate::manage::servers::launch::server_configs;
 use crate::state::store::State;
 use callgate_core::globs::Globs;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Fit {
-    pub live_tools: usize,
-    /// The live tools that some rule can match.
-    pub covered_tools: usize,
-    /// By the name that the pack expects.
-    pub servers: BTreeMap<String, ServerFit>,
-    /// Why the pack would do nothing, or less than its bindings say.
-    pub fault: Option<String>,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct ServerFit {
-    pub bound: Vec<String>,
-    pub covered_tools: usize,
-    /// Unbound servers that look like this one, by their tools or their names.
-    pub suggested: Vec<String>,
-}
-
 impl Fit {
-    pub(super) fn of(manifest: &Manifest, loaded: &Loaded, config: &Config, state: &State) -> Self {
+    pub(crate) fn of(manifest: &Manifest, loaded: &Loaded, config: &Config, state: &State) -> Self {
         let interest = &loaded.guest.described.interest;
         let mut globs: Vec<String> = interest.rules.iter().map(|cover| cover.tools.clone()).collect();
         if globs.is_empty() {

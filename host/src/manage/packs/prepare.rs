@@ -1,12 +1,14 @@
 //! From a pack and an operator's choices to a policy, and a pack's own tests.
 
-use crate::base::config::{Bindings, Config, ConfigError, Grant, PolicyConfig, PolicyLimits, Risk, Source};
+use crate::base::config::{
+    Bindings, Capability, Config, ConfigError, PolicyConfig, PolicyLimits, Risk, Source,
+};
 use crate::base::egress::Egress;
 use crate::engine::packs::{self, Pack, PackError, Packed, Signed, overrides, refusal};
 use crate::engine::registry::Policy;
 use crate::engine::sandbox::Sandbox;
-use crate::manage::modules::Draft;
-use crate::manage::policy_tests::TestFile;
+use crate::manage::policies::cases::TestFile;
+use crate::manage::policies::modules::Draft;
 use crate::state::store::PackUse;
 use callgate_core::digest::Digest;
 use serde_json::{Map, Value};
@@ -39,7 +41,7 @@ impl Choices {
         }
     }
 
-    pub(super) fn kept(installed: &PackUse) -> Self {
+    pub(crate) fn kept(installed: &PackUse) -> Self {
         let PackUse { source, bind, overrides, disable, .. } = installed.clone();
         Self { source, bind, overrides, disable, accept: BTreeSet::new() }
     }
@@ -104,7 +106,7 @@ pub async fn test(
     }
     let draft = draft_under_test(pack, limits, settings)?;
     let guest = draft.load(sandbox, None).await?;
-    if !guest.described.interest.labels.is_empty() && !pack.manifest.grants.contains(&Grant::Redact) {
+    if !guest.described.interest.labels.is_empty() && !pack.manifest.grants.contains(&Capability::Redact) {
         return Err(refused("it redacts, but its `grants` do not list \"redact\"".into()));
     }
     let policies = [Policy::new(&pack.manifest.name, 0, false, Arc::new(draft.spec), guest)];

@@ -1,56 +1,63 @@
 //! Skills that nobody registered: those in watched folders, and those that a call names.
 
-use super::scanning::put_scanned;
-use crate::manage::{Control, Done, Error, GATEWAY, folders};
+use crate::api::error::ApiError;
+use crate::api::error::ApiResult;
+use crate::manage::Context;
+use crate::manage::GATEWAY;
+use crate::manage::skills;
+use crate::manage::skills::folders;
+use crate::manage::skills::scanning::put_scanned;
+use crate::state::store::AuditAction;
 use crate::state::store::{SkillRecord, State};
 use callgate_core::digest::Digest;
+use callgate_core::skill::NAME_BYTES;
 use callgate_core::skill::{Content, Origin, SkillId};
-use callgate_core::text::{is_invisible, plain};
+use callgate_core::text::plain;
 use serde_json::json;
+use std::collections::HashMap;
 use std::path::Path;
+use std::path::PathBuf;
 
 const MOST_UNREVIEWED_PER_PRINCIPAL: usize = 200;
-const NAME_BYTES: usize = 128;
 
-pub fn check_skill_name(name: &str) -> Result<(), String> {
-    let is_valid = (1..=NAME_BYTES).contains(&name.len())
-        && !name.contains(|c: char| c.is_control() || is_invisible(c))
-        && !name.starts_with(['-', '.']);
-    is_valid.then_some(()).ok_or_else(|| {
-        format!("a skill's name is 1 to {NAME_BYTES} bytes of visible text that starts with no `-` or `.`")
-    })
-}
+/// For each folder that was scanned: what its files looked like, and the name of its record.
+pub type FolderStamps = tokio::sync::Mutex<HashMap<PathBuf, (Digest, String)>>;
 
-impl Control {
-    /// Looks through the watched folders once.
-    pub async fn sweep_watched_folders(&self) -> Done<()> {
-        for root in &self.config().skills.watch {
-            for folder in tokio::task::block_in_place(|| folders::installed(root)) {
-                match self.sync_folder(&folder, None).await {
-                    Err(Error::Invalid(cause)) => tracing::debug!(?folder, "not scanned: {cause}"),
-                    outcome => drop(outcome?),
-                }
+/// Looks through the watched folders once.
+pub async fn sweep_watched_folders(context: &Context) -> ApiResult<()> {
+    for root in &context.config().skills.watch {
+        for folder in tokio::task::block_in_place(|| folders::installed(root)) {
+            match sync_folder(context, &folder, None).await {
+                Err(ApiError::Invalid(cause)) => tracing::debug!(?folder, "not scanned: {cause}"),
+                outcome => drop(outcome?),
             }
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    /// Makes sure that a skill which a call names has a record, and that it is current. With `is_calls_own`,
-    /// the name is that of the call's server or tool, and needs none.
-    pub async fn note_named_skill(&self, name: &str, principal: &str, is_calls_own: bool) -> Done<()> {
-        let id = SkillId::named(name);
-        if let Some(record) = self.store.state().live_skill(&id) {
-            return self.refresh_folder(record).await;
-        }
-        if !is_calls_own {
-            check_room(&self.store.state(), principal)?;
-        }
-        self.sweep_watched_folders().await?;
-        if is_calls_own && self.store.state().skill(&id).is_none() {
-            return Ok(());
-        }
-        let content = Content { source: Origin::AutoDetected, ..Content::default() };
-        self.change(|change| {
+/// Makes sure that a skill which a call names has a record, and that it is current. With `is_calls_own`,
+/// the name is that of the call's server or tool, and needs none.
+pub async fn note_named_skill(
+    context: &Context,
+    name: &str,
+    principal: &str,
+    is_calls_own: bool,
+) -> ApiResult<()> {
+    let id = SkillId::named(name);
+    if let Some(record) = context.store.state().live_skill(&id) {
+        return refresh_folder(context, record).await;
+    }
+    if !is_calls_own {
+        check_room(&context.store.state(), principal)?;
+    }
+    sweep_watched_folders(context).await?;
+    if is_calls_own && context.store.state().skill(&id).is_none() {
+        return Ok(());
+    }
+    let content = Content { source: Origin::AutoDetected, ..Content::default() };
+    context
+        .change(|change| {
             if change.live_skill(&id).is_none() {
                 check_room(change, principal)?;
                 put_scanned(change, &id, GATEWAY, &content, |record| SkillRecord {
@@ -60,7 +67,7 @@ impl Control {
                 });
                 change.audit(
                     GATEWAY,
-                    "skill.detected",
+                    AuditAction::SkillDetected,
                     &change.shown_skill_id(&id),
                     json!({ "named_by": principal }),
                 );
@@ -68,62 +75,57 @@ impl Control {
             Ok(())
         })
         .await
-    }
+}
 
-    /// Scans a record's folder again, if it has one and that has changed.
-    pub(super) async fn refresh_folder(&self, record: &SkillRecord) -> Done<()> {
-        match record.folder.as_ref().filter(|folder| folder.exists()) {
-            Some(folder) => self.sync_folder(folder, None).await.map(drop),
-            None => Ok(()),
-        }
+/// Scans a record's folder again, if it has one and that has changed.
+pub(crate) async fn refresh_folder(context: &Context, record: &SkillRecord) -> ApiResult<()> {
+    match record.folder.as_ref().filter(|folder| folder.exists()) {
+        Some(folder) => sync_folder(context, folder, None).await.map(drop),
+        None => Ok(()),
     }
+}
 
-    /// Scans a skill's folder if it is new or has changed, and returns the name of its record.
-    pub async fn sync_folder(&self, folder: &Path, principal: Option<&str>) -> Done<String> {
-        let mut stamps = self.folder_stamps.lock().await;
-        let own_name = tokio::task::block_in_place(|| folders::name_of(folder));
-        let folder = folder.canonicalize().ok().filter(|folder| folder.to_str().is_some());
-        let folder = folder
-            .ok_or_else(|| Error::Invalid("a skill's folder is missing, or its path is not UTF-8".into()))?;
-        let stamp = tokio::task::block_in_place(|| folders::stamp(&folder));
-        let name = record_name(&self.store.state(), &own_name, &folder);
-        if stamps.get(&folder) == Some(&(stamp, name.clone())) {
-            return Ok(name);
-        }
-        let content = Content {
-            source: Origin::AutoDetected,
-            ..tokio::task::block_in_place(|| folders::read(&folder))
-        };
-        let is_current = |record: &SkillRecord| {
-            !record.deleted
-                && record.skill.digest == content.digest()
-                && record.folder.as_ref() == Some(&folder)
-        };
-        let id = SkillId::named(&name);
-        if !self.store.state().skill(&id).is_some_and(|record| is_current(record)) {
-            self.change_skill(&id, |change| {
-                if change.skill(&id).is_none() {
-                    principal.map_or(Ok(()), |principal| check_room(change, principal))?;
-                }
-                let detected_by = principal.map(str::to_owned);
-                put_scanned(change, &id, GATEWAY, &content, |record| SkillRecord {
-                    folder: Some(folder.clone()),
-                    detected_by,
-                    ..record
-                });
-                change.audit(
-                    GATEWAY,
-                    "skill.detected",
-                    &change.shown_skill_id(&id),
-                    json!({ "folder": folder, "digest": content.digest() }),
-                );
-                Ok(())
-            })
-            .await?;
-        }
-        stamps.insert(folder, (stamp, name.clone()));
-        Ok(name)
+/// Scans a skill's folder if it is new or has changed, and returns the name of its record.
+pub async fn sync_folder(context: &Context, folder: &Path, principal: Option<&str>) -> ApiResult<String> {
+    let mut stamps = context.folder_stamps.lock().await;
+    let own_name = tokio::task::block_in_place(|| folders::name_of(folder));
+    let folder = folder.canonicalize().ok().filter(|folder| folder.to_str().is_some());
+    let folder = folder
+        .ok_or_else(|| ApiError::Invalid("a skill's folder is missing, or its path is not UTF-8".into()))?;
+    let stamp = tokio::task::block_in_place(|| folders::stamp(&folder));
+    let name = record_name(&context.store.state(), &own_name, &folder);
+    if stamps.get(&folder) == Some(&(stamp, name.clone())) {
+        return Ok(name);
     }
+    let content =
+        Content { source: Origin::AutoDetected, ..tokio::task::block_in_place(|| folders::read(&folder)) };
+    let is_current = |record: &SkillRecord| {
+        !record.deleted && record.skill.digest == content.digest() && record.folder.as_ref() == Some(&folder)
+    };
+    let id = SkillId::named(&name);
+    if !context.store.state().skill(&id).is_some_and(|record| is_current(record)) {
+        skills::change_skill(context, &id, |change| {
+            if change.skill(&id).is_none() {
+                principal.map_or(Ok(()), |principal| check_room(change, principal))?;
+            }
+            let detected_by = principal.map(str::to_owned);
+            put_scanned(change, &id, GATEWAY, &content, |record| SkillRecord {
+                folder: Some(folder.clone()),
+                detected_by,
+                ..record
+            });
+            change.audit(
+                GATEWAY,
+                AuditAction::SkillDetected,
+                &change.shown_skill_id(&id),
+                json!({ "folder": folder, "digest": content.digest() }),
+            );
+            Ok(())
+        })
+        .await?;
+    }
+    stamps.insert(folder, (stamp, name.clone()));
+    Ok(name)
 }
 
 /// The skill's own name, unless another folder or a registration has it.
@@ -142,13 +144,13 @@ fn record_name(state: &State, own_name: &str, folder: &Path) -> String {
     }
 }
 
-fn check_room(state: &State, principal: &str) -> Done<()> {
+fn check_room(state: &State, principal: &str) -> ApiResult<()> {
     let is_theirs = |record: &&std::sync::Arc<SkillRecord>| {
         record.detected_by.as_deref() == Some(principal) && !record.deleted && !record.skill.is_approved()
     };
     match state.skills.values().filter(is_theirs).count() < MOST_UNREVIEWED_PER_PRINCIPAL {
         true => Ok(()),
-        false => Err(Error::Conflict(format!(
+        false => Err(ApiError::Conflict(format!(
             "this caller has named {MOST_UNREVIEWED_PER_PRINCIPAL} skills that wait for review"
         ))),
     }

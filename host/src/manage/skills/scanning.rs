@@ -2,6 +2,7 @@
 
 use crate::base::config::{ServerConfig, Topic};
 use crate::manage::GATEWAY;
+use crate::state::store::AuditAction;
 use crate::state::store::{SkillRecord, Transaction};
 use callgate_core::baseline::{Definitions, Fingerprint};
 use callgate_core::digest::Digest;
@@ -27,7 +28,7 @@ pub fn put_scanned(
         let name = &change.shown_skill_id(id);
         change.audit(
             GATEWAY,
-            "skill.degraded",
+            AuditAction::SkillDegraded,
             name,
             json!({ "digest": skill.digest, "from": before, "to": skill.mode() }),
         );
@@ -56,7 +57,7 @@ pub fn put_scanned(
 /// Brings a server's own record up to date with its baseline and manifest.
 pub fn sync_server_skill(change: &mut Transaction, name: &str, config: &ServerConfig) {
     let record = change.servers.get(name).cloned().unwrap_or_default();
-    let lens = crate::manage::publish::lens(config, &record);
+    let lens = record.lens(config);
     let served = record.pin.baseline().map_or_else(
         || Definitions::empty(Revision::LEGACY),
         |baseline| lens.narrow(Definitions::clone(baseline)),
@@ -126,7 +127,12 @@ pub fn release(change: &mut Transaction, actor: &str, id: &SkillId) -> bool {
     let is_lifted =
         super::update(change, id, actor, "approved it", |skill| Ok(skill.approve(digest)?)).is_ok();
     if is_lifted {
-        change.audit(actor, "skill.approve", &change.shown_skill_id(id), json!({ "digest": digest }));
+        change.audit(
+            actor,
+            AuditAction::SkillApprove,
+            &change.shown_skill_id(id),
+            json!({ "digest": digest }),
+        );
     }
     is_lifted
 }

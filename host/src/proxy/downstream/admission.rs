@@ -4,7 +4,6 @@ use super::Gateway;
 use crate::base::config::{Bytes, Config};
 use crate::base::listener::{self, Response, header_text, problem};
 use crate::engine::registry::Registry;
-use crate::manage::webhooks::Signed;
 use crate::state::auth::{self, Principal};
 use crate::state::store::Role;
 use hyper::body::Incoming;
@@ -34,7 +33,7 @@ impl Gateway {
             return (principal.role == Role::Agent).then(|| Arc::clone(principal)).ok_or_else(misplaced);
         }
         let Some(oidc) = &config.oidc else { return Err(challenge(config, path)) };
-        let bearer = self.control.identity.bearer(oidc, token).await.filter(|bearer| {
+        let bearer = self.identity.bearer(oidc, token).await.filter(|bearer| {
             let base = config.agents_url();
             oidc.audience.as_ref().map_or_else(
                 || bearer.is_for(&base) || bearer.is_for(&(base.clone() + path)),
@@ -43,7 +42,8 @@ impl Gateway {
         });
         let agent = bearer.ok_or_else(|| challenge(config, path))?.agent.clone();
         let agent = agent.ok_or_else(|| problem(StatusCode::FORBIDDEN, "this needs the Agent role"))?;
-        self.control.own_person(agent).map_err(|error| problem(error.status(), error))
+        auth::check_person(&self.pipeline.store.state(), agent)
+            .map_err(|taken| problem(StatusCode::FORBIDDEN, taken))
     }
 
     pub(super) async fn callback(&self, id: &str, request: Request<Incoming>) -> Response {
@@ -54,12 +54,11 @@ impl Gateway {
         };
         let [timestamp, signatures] = ["webhook-timestamp", "webhook-signature"]
             .map(|name| header_text(&head.headers, name).unwrap_or_default());
-        match self.control.decide_by_callback(Signed { id, timestamp, body: &body }, signatures).await {
-            Ok(hold) => listener::json(
-                StatusCode::OK,
-                serde_json::json!({ "id": id, "state": hold.state }).to_string(),
-            ),
-            Err(error) => problem(error.status(), error),
+        match self.management.decide_by_callback(id, timestamp, signatures, &body).await {
+            Ok(state) => {
+                listener::json(StatusCode::OK, serde_json::json!({ "id": id, "state": state }).to_string())
+            }
+            Err(refusal) => refusal.to_response(),
         }
     }
 }

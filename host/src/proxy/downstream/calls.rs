@@ -12,7 +12,7 @@ use super::stream::SentCall;
 use crate::base::config::Isolation;
 use crate::base::traces::{Span, Summary, TRACEPARENT, TraceParent};
 use crate::engine::pipeline::{
-    Admitted, Call, Credit, Inspected, Operation, Permit, Receipt, Refusal, Target,
+    Admitted, Call, Continuation, Inspected, Operation, Permit, Receipt, Refusal, Target,
 };
 use crate::proxy::upstream::{Connection, Delivery, Exchange, Incoming, Outage};
 use crate::state::store::Outcome;
@@ -49,7 +49,7 @@ struct Relay<'a> {
     request: &'a Request,
     operation: Operation,
     call: Call,
-    credit: Credit,
+    continuation: Continuation,
     /// Progress that the gateway reported while the call was held.
     heartbeats: AtomicU32,
     /// Only while there is a collector.
@@ -90,7 +90,7 @@ impl Gateway {
         if operation == Operation::CallTool && name == names::STATUS_TOOL {
             return Ok(self.status_tool(client, request));
         }
-        let registry = self.control.registry.get();
+        let registry = self.registry.get();
         let found = match operation.listing() {
             Some(listing) => client
                 .resolve(&registry, listing, &name)
@@ -122,12 +122,11 @@ impl Gateway {
         };
         let (ticket, round) = match params.present("requestState").filter(|_| client.revision.is_modern()) {
             Some(state) => {
-                Box::pin(self.rounds.open(&self.control.pipeline, &call, &state.as_str().unwrap_or_default()))
-                    .await?
+                Box::pin(self.rounds.open(&self.pipeline, &call, &state.as_str().unwrap_or_default())).await?
             }
             None => Default::default(),
         };
-        let Round { upstream_state, credit, parked } = round;
+        let Round { upstream_state, continuation, parked } = round;
         let span = registry.config.otlp.as_ref().map(|_| {
             let written = params.get("_meta").and_then(|written| written.string(TRACEPARENT));
             Box::new(Span::begin(written.and_then(|text| TraceParent::parse(&text)).or(client.traceparent)))
@@ -140,7 +139,7 @@ impl Gateway {
             request,
             operation,
             call,
-            credit,
+            continuation,
             heartbeats,
             span,
             verdict,
@@ -148,7 +147,7 @@ impl Gateway {
             sent: None,
         };
         let ended = relay.run(ticket, upstream_state, parked).await;
-        self.control.pipeline.usage.took(started.elapsed());
+        self.pipeline.usage.took(started.elapsed());
         relay.end_span(ended.as_ref().err());
         Ok(ended.unwrap_or_else(|stop| relay.stopped(stop)))
     }
@@ -166,7 +165,7 @@ impl Relay<'_> {
                 self.gateway.rounds.keep(
                     &self.call,
                     ticket,
-                    Round { upstream_state: None, credit: self.credit.clone(), parked },
+                    Round { upstream_state: None, continuation: self.continuation.clone(), parked },
                 );
                 return Err(Stop::Refused(held));
             }
@@ -278,11 +277,9 @@ impl Relay<'_> {
             Some(connected) => connected,
             None => self.gateway.connection(self.client, self.server()).await,
         };
-        if let Some(reason) = permit.lapse(&self.gateway.control.registry.get(), &self.client.principal) {
+        if let Some(reason) = permit.lapse(&self.gateway.registry.get(), &self.client.principal) {
             receipt.finish(Outcome::NotSent);
-            return Err(Stop::Refused(
-                Box::pin(self.gateway.control.pipeline.deny(&self.call, reason)).await,
-            ));
+            return Err(Stop::Refused(Box::pin(self.gateway.pipeline.deny(&self.call, reason)).await));
         }
         let connection = connection.map_err(|outage| self.outage(&outage, receipt))?;
         if self.client.outbox.is_orphaned() {
@@ -330,7 +327,7 @@ impl Relay<'_> {
         if !receipt.has_inspectors() {
             return Ok(body);
         }
-        match self.gateway.control.pipeline.inspect(receipt, body.raw()).await {
+        match self.gateway.pipeline.inspect(receipt, body.raw()).await {
             Inspected::Untouched => Ok(body),
             Inspected::Redacted(redacted) => Ok(redacted),
             Inspected::Withheld(reason) => {
@@ -404,10 +401,7 @@ impl Relay<'_> {
         };
         let (method, principal) = (self.operation.method(), self.client.principal.name.clone());
         let failed = matches!(stop, Some(Stop::Failed(_)));
-        self.gateway
-            .control
-            .tracer
-            .end(*span, Summary { method, tool, principal, verdict: verdict.name(), failed });
+        self.gateway.tracer.end(*span, Summary { method, tool, principal, verdict: verdict.name(), failed });
     }
 
     /// A tool call ends in a result that the model can read and adapt to; the others have only errors.

@@ -3,7 +3,7 @@
 use super::Gateway;
 use super::client::{Client, NO_ROOTS};
 use crate::base::config::{Isolation, Roots};
-use crate::engine::pipeline::{Call, Credit, SelfDispatching, Target};
+use crate::engine::pipeline::{Call, Continuation, SelfDispatching, Target};
 use crate::proxy::upstream::{Connection, IsolationKey, Outage};
 use callgate_core::baseline::SchemaStatus;
 use callgate_core::json::Shared;
@@ -16,7 +16,7 @@ const ROOTS_TIMEOUT: Duration = Duration::from_secs(10);
 impl Gateway {
     /// The client's own connection to a server.
     pub(super) async fn connection(&self, client: &Client, server: &str) -> Result<Arc<Connection>, Outage> {
-        let upstream = self.control.upstream(server).ok_or_else(|| Outage::not_sent("it is not running"))?;
+        let upstream = self.upstreams.get(server).ok_or_else(|| Outage::not_sent("it is not running"))?;
         let takes_clients_roots = match upstream.isolation() {
             Isolation::Session => true,
             Isolation::Project => upstream.launch.roots == Roots::Client,
@@ -45,22 +45,21 @@ impl Gateway {
     /// Whether this client should fall back to a session, as it would with the server itself. Only there can
     /// it be asked for its roots before the server starts.
     pub(super) async fn needs_session_for_roots(&self, client: &Client) -> bool {
-        let server =
-            client.scope.as_ref().and_then(|name| self.control.registry.get().servers.get(name).cloned());
+        let server = client.scope.as_ref().and_then(|name| self.registry.get().servers.get(name).cloned());
         let Some(server) = server
             .filter(|server| server.config.roots == Some(Roots::Client) && client.can(ClientFeature::Roots))
         else {
             return false;
         };
-        self.control.freshen(std::slice::from_ref(&server), true).await;
-        let registry = self.control.registry.get();
+        self.upstreams.freshen(std::slice::from_ref(&server), true).await;
+        let registry = self.registry.get();
         let live = registry.servers.get(&server.name).and_then(|server| server.record.pin.live());
         live.is_none_or(|live| !live.revision.is_modern())
     }
 
     /// Whether a server counts as verified although this connection lists something else.
     fn differs_unnoticed(&self, server: &str, connection: &Connection) -> bool {
-        let registry = self.control.registry.get();
+        let registry = self.registry.get();
         registry.servers.get(server).is_some_and(|server| {
             server.record.pin.status() == SchemaStatus::Verified
                 && connection.listing().map(|listed| listed.digest(&server.lens)) != server.catalog.digest
@@ -76,9 +75,8 @@ impl Gateway {
             ..Call::new(Arc::clone(&client.principal), target, roots)
         };
         let mut admitted = self
-            .control
             .pipeline
-            .admit(&call, Credit::default(), &SelfDispatching { waits: false })
+            .admit(&call, Continuation::default(), &SelfDispatching { waits: false })
             .await
             .ok()?;
         admitted.receipt.finish(crate::state::store::Outcome::Ok);

@@ -3,10 +3,11 @@
 use super::{Gateway, PROJECT_HEADER};
 use crate::base::clock::{now, timestamp};
 use crate::base::listener::{self, Response, problem};
-use crate::engine::pipeline::{Call, Credit, Refusal, SelfDispatching, Target};
-use crate::manage::{Error, check_skill_name};
+use crate::engine::pipeline::{Call, Continuation, Refusal, SelfDispatching, Target};
+use crate::proxy::downstream::listener::Problem;
 use crate::state::auth::Principal;
 use callgate_core::json::{Object, Shared, Value};
+use callgate_core::skill::check_skill_name;
 use callgate_core::text::is_invisible;
 use callgate_core::verdict::Verdict;
 use hyper::StatusCode;
@@ -31,13 +32,13 @@ impl Gateway {
             let folder = percent_encoding::percent_decode(encoded.as_bytes()).decode_utf8_lossy();
             Arc::from(Path::new(&*folder))
         });
-        let body = match listener::read_body(request.into_body(), self.control.config().limits.request).await
-        {
-            Ok(bytes) => String::from_utf8(bytes)
-                .map_err(|_| "it is not UTF-8".to_owned())
-                .and_then(|text| Shared::parse(text).map_err(|error| error.to_string())),
-            Err((status, cause)) => return problem(status, cause),
-        };
+        let body =
+            match listener::read_body(request.into_body(), self.registry.get().config.limits.request).await {
+                Ok(bytes) => String::from_utf8(bytes)
+                    .map_err(|_| "it is not UTF-8".to_owned())
+                    .and_then(|text| Shared::parse(text).map_err(|error| error.to_string())),
+                Err((status, cause)) => return problem(status, cause),
+            };
         let (mut call, body) =
             match body.and_then(|body| Ok((self.call_in(&body, principal, is_local)?, body))) {
                 Ok(read) => read,
@@ -51,8 +52,8 @@ impl Gateway {
         };
         let caller = SelfDispatching { waits: body.value().get("wait").is_some_and(Value::is_true) };
         let admitted = match self.note_skills(&mut call, body.value()).await {
-            Ok(()) => self.control.pipeline.admit(&call, Credit::default(), &caller).await,
-            Err(error) => Err(self.control.pipeline.deny(&call, error.to_string()).await),
+            Ok(()) => self.pipeline.admit(&call, Continuation::default(), &caller).await,
+            Err(error) => Err(self.pipeline.deny(&call, error.to_string()).await),
         };
         let answer = match admitted {
             Ok(admitted) => {
@@ -61,7 +62,11 @@ impl Gateway {
                     "arguments",
                     admitted.receipt.judgement.is_redacted.then(|| admitted.permit.arguments().raw()),
                 );
-                admitted.credit.approval.iter().fold(answer, |answer, id| answer.string("approval_id", id))
+                admitted
+                    .continuation
+                    .approval
+                    .iter()
+                    .fold(answer, |answer, id| answer.string("approval_id", id))
             }
             Err(Refusal::Held { id, reason }) => {
                 answer(Verdict::PendingApproval, &reason).string("approval_id", &id)
@@ -72,7 +77,7 @@ impl Gateway {
     }
 
     pub(super) fn own_hold(&self, principal: &Principal, id: &str) -> Response {
-        let state = self.control.store.state();
+        let state = self.pipeline.store.state();
         let Some(hold) = state.holds.get(id).filter(|hold| hold.binding.principal == principal.name) else {
             return problem(StatusCode::NOT_FOUND, "this caller has no such hold");
         };
@@ -112,8 +117,7 @@ impl Gateway {
         }
         let skills: Vec<_> = name("skill")?.into_iter().collect();
         skills.iter().try_for_each(|skill| check_skill_name(skill))?;
-        let target =
-            Target::any_tool(&self.control.registry.get(), &name("tool")?.ok_or("it needs a `tool`")?);
+        let target = Target::any_tool(&self.registry.get(), &name("tool")?.ok_or("it needs a `tool`")?);
         Ok(Call {
             session: name("session")?,
             skills,
@@ -123,10 +127,10 @@ impl Gateway {
     }
 
     /// Brings the records of the call's skills up to date, so that a change is held from its first moment.
-    async fn note_skills(&self, call: &mut Call, fields: Value<'_>) -> Result<(), Error> {
+    async fn note_skills(&self, call: &mut Call, fields: Value<'_>) -> Result<(), Problem> {
         for skill in &call.skills {
             let is_own = matches!(&call.target, Target::Server { server, name, .. } if skill == server || **skill == format!("{server}.{name}"));
-            self.control.note_named_skill(skill, &call.principal.name, is_own).await?;
+            self.management.note_named_skill(skill, &call.principal.name, is_own).await?;
         }
         let folders: Vec<_> = fields
             .get("skill_folders")
@@ -136,7 +140,7 @@ impl Gateway {
             .collect();
         for folder in folders {
             call.skills.push(
-                self.control.sync_folder(Path::new(&*folder), Some(&call.principal.name)).await?.into(),
+                self.management.note_skill_folder(Path::new(&*folder), &call.principal.name).await?.into(),
             );
         }
         Ok(())

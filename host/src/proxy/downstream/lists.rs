@@ -173,7 +173,7 @@ impl Gateway {
     }
 
     pub(super) fn status_tool(&self, client: &Client, request: &Request) -> Reply {
-        let withheld = client.withheld(&self.control.registry.get());
+        let withheld = client.withheld(&self.registry.get());
         let text = if withheld.is_empty() { "Nothing is withheld.".to_owned() } else { withheld.join("\n") };
         client.result(&request.id, text.len(), |result| {
             result.raw("content", &json!([{ "type": "text", "text": text }]).to_string())
@@ -181,15 +181,15 @@ impl Gateway {
     }
 
     async fn fresh_registry(&self, client: &Client) -> Arc<Registry> {
-        let servers: Vec<_> = client.servers(&self.control.registry.get()).cloned().collect();
-        self.control.freshen(&servers, client.scope.is_some()).await;
+        let servers: Vec<_> = client.servers(&self.registry.get()).cloned().collect();
+        self.upstreams.freshen(&servers, client.scope.is_some()).await;
         let needs_project = |server: &&Arc<Server>| {
             server.config.isolation == Isolation::Project && server.vitals.outage().is_some()
         };
         for (server, project) in
             servers.iter().filter(needs_project).filter_map(|server| Some((server, client.project.as_ref()?)))
         {
-            if let Some(upstream) = self.control.upstream(&server.name) {
+            if let Some(upstream) = self.upstreams.get(&server.name) {
                 upstream.probe_in(project).await;
             }
         }
@@ -198,7 +198,7 @@ impl Gateway {
         let connecting =
             futures_util::future::join_all(personal.map(|server| self.connection(client, &server.name)));
         let _ = tokio::time::timeout(PERSONAL_PATIENCE, Box::pin(connecting)).await;
-        self.control.registry.get()
+        self.registry.get()
     }
 }
 

@@ -55,7 +55,7 @@ impl Gateway {
         match (request.method.as_str(), &client.session) {
             ("prompts/get", _) => Box::pin(self.judged(client, request, Operation::GetPrompt)).await,
             ("resources/read", _) => Box::pin(self.judged(client, request, Operation::ReadResource)).await,
-            _ if self.control.store.is_stale() => Err(super::client::stale()),
+            _ if self.pipeline.store.is_stale() => Err(super::client::stale()),
             ("tools/list", _) => self.list(client, request, Listing::Tools).await,
             ("prompts/list", _) => self.list(client, request, Listing::Prompts).await,
             ("resources/list", _) => self.list_resources(client, request, Plain::ListResources).await,

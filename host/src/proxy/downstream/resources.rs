@@ -56,7 +56,7 @@ impl Gateway {
         what: Plain,
     ) -> Result<Reply, RpcError> {
         refuse_cursor(request)?;
-        let registry = self.control.registry.get();
+        let registry = self.registry.get();
         let servers = client.with_resources(&registry);
         let trusted: Vec<_> = servers.iter().filter(|server| server.is_trusted(now())).collect();
         let lists = futures_util::future::join_all(
@@ -79,7 +79,7 @@ impl Gateway {
     }
 
     pub(super) async fn complete(&self, client: &Client, request: &Request) -> Result<Reply, RpcError> {
-        let (registry, params) = (self.control.registry.get(), request.params.value());
+        let (registry, params) = (self.registry.get(), request.params.value());
         let reference = params.get("ref").ok_or_else(|| RpcError::invalid_params("params need a `ref`"))?;
         let (server, own_reference) = match (reference.string("name"), reference.string("uri")) {
             (Some(name), _) => {
@@ -102,7 +102,7 @@ impl Gateway {
         let connection =
             self.connection(client, &server).await.map_err(|outage| unavailable(&server, &outage))?;
         // Connecting may have found drift.
-        if !self.control.registry.get().servers.get(&server).is_some_and(|server| server.is_trusted(now())) {
+        if !self.registry.get().servers.get(&server).is_some_and(|server| server.is_trusted(now())) {
             return Err(unavailable(&server, &Outage::not_sent("it is closed")));
         }
         let own_params = |object: Object| {
@@ -137,8 +137,7 @@ impl Gateway {
         request: &Request,
         uri: &str,
     ) -> Result<Arc<str>, RpcError> {
-        let (name, registry) =
-            (self.resource_owner(client, request, uri).await?, self.control.registry.get());
+        let (name, registry) = (self.resource_owner(client, request, uri).await?, self.registry.get());
         match client.with_resources(&registry).into_iter().find(|server| server.name == name) {
             Some(server) if server.is_trusted(now()) => Ok(name),
             Some(server) => {
@@ -158,7 +157,7 @@ impl Gateway {
         if uri.len() > MOST_URI_BYTES {
             return Err(RpcError::invalid_params("the URI is longer than 16 KiB"));
         }
-        let servers = client.with_resources(&self.control.registry.get());
+        let servers = client.with_resources(&self.registry.get());
         if let Some(only) =
             client.scope.clone().or_else(|| (servers.len() == 1).then(|| Arc::clone(&servers[0].name)))
         {
@@ -195,8 +194,7 @@ impl Gateway {
         server: &Server,
         oldest: Duration,
     ) -> Arc<Holdings> {
-        let key =
-            self.control.upstream(&server.name).and_then(|upstream| client.isolation_key(&upstream).ok());
+        let key = self.upstreams.get(&server.name).and_then(|upstream| client.isolation_key(&upstream).ok());
         let Some(key) = key.map(|key| (Arc::clone(&server.name), key)) else { return Arc::default() };
         if let Some((_, known)) =
             self.resources.0.lock().get(&key).filter(|(read, _)| read.elapsed() < oldest)
@@ -239,13 +237,8 @@ impl Gateway {
             .await
             .unwrap_or_else(|_| Err(Outage::not_sent("it took too long to list its resources")));
         // Connecting may have found drift.
-        let is_trusted = self
-            .control
-            .registry
-            .get()
-            .servers
-            .get(&server.name)
-            .is_some_and(|server| server.is_trusted(now()));
+        let is_trusted =
+            self.registry.get().servers.get(&server.name).is_some_and(|server| server.is_trusted(now()));
         listed.map(|entries| if is_trusted { entries } else { Vec::new() })
     }
 }

@@ -3,7 +3,7 @@
 
 use super::calls::Flight;
 use crate::base::clock::now;
-use crate::engine::pipeline::{Call, Credit, Pipeline};
+use crate::engine::pipeline::{Call, Continuation, Pipeline};
 use callgate_core::Millis;
 use callgate_core::json::{Shared, canonical};
 use callgate_core::mcp::RpcError;
@@ -19,7 +19,7 @@ const MOST_PER_PRINCIPAL: usize = 1000;
 pub struct Round {
     /// The server's own state, as JSON text.
     pub upstream_state: Option<String>,
-    pub credit: Credit,
+    pub continuation: Continuation,
     /// A legacy server's call, and the id of the question that it waits on.
     pub parked: Option<(Box<Flight>, Shared)>,
 }
@@ -30,7 +30,7 @@ struct Envelope {
     upstream_state: Option<String>,
     is_parked: bool,
     /// With replicas it travels, since the next round trip may reach any of them.
-    credit: Option<Credit>,
+    continuation: Option<Continuation>,
     expires_at: Millis,
 }
 
@@ -44,10 +44,15 @@ impl Rounds {
     pub fn seal(&self, pipeline: &Pipeline, call: &Call, mut round: Round) -> String {
         let (ticket, expires_at) = (crate::base::seal::random_id("round"), now() + LIFETIME);
         let is_parked = round.parked.is_some();
-        let travels = pipeline.store.shared().is_some() && !is_parked && round.credit.has_value();
-        let credit = travels.then(|| std::mem::take(&mut round.credit));
-        let envelope =
-            Envelope { ticket, upstream_state: round.upstream_state.take(), is_parked, credit, expires_at };
+        let travels = pipeline.store.shared().is_some() && !is_parked && round.continuation.has_value();
+        let continuation = travels.then(|| std::mem::take(&mut round.continuation));
+        let envelope = Envelope {
+            ticket,
+            upstream_state: round.upstream_state.take(),
+            is_parked,
+            continuation,
+            expires_at,
+        };
         self.keep(call, envelope.ticket.clone(), round);
         pipeline.store.key.seal_text(&binding(call), &serde_json::json!(envelope).to_string())
     }
@@ -64,14 +69,14 @@ impl Rounds {
         let refusal =
             |cause| RpcError::invalid_params(format!("the requestState {cause}; start the call again"));
         let envelope = envelope.filter(|envelope| now() < envelope.expires_at);
-        let Envelope { ticket, upstream_state, is_parked, credit, .. } =
+        let Envelope { ticket, upstream_state, is_parked, continuation, .. } =
             envelope.ok_or_else(|| refusal("has expired or is not for this call"))?;
         let kept = self.0.lock().get_mut(&call.principal.name).and_then(|own| own.remove(&ticket));
-        let round = match (kept, credit) {
+        let round = match (kept, continuation) {
             (Some((_, round)), _) => round,
             (None, _) if is_parked => return Err(refusal("is spent, or its call waits on another replica")),
-            (None, Some(credit)) if pipeline.spend_once(&ticket, LIFETIME).await => {
-                Round { credit, ..Round::default() }
+            (None, Some(continuation)) if pipeline.spend_once(&ticket, LIFETIME).await => {
+                Round { continuation, ..Round::default() }
             }
             (None, _) => Round::default(),
         };
@@ -79,7 +84,7 @@ impl Rounds {
     }
 
     pub fn keep(&self, call: &Call, ticket: String, round: Round) {
-        if round.parked.is_some() || round.credit.has_value() {
+        if round.parked.is_some() || round.continuation.has_value() {
             let mut all = self.0.lock();
             let own = all.entry(call.principal.name.clone()).or_default();
             let oldest = own

@@ -130,13 +130,13 @@ impl Gateway {
     }
 
     pub(super) fn release_connections(&self, principal: &str, session: &str) {
-        let (registry, key) = (self.control.registry.get(), session_key(principal, Some(session)));
+        let (registry, key) = (self.registry.get(), session_key(principal, Some(session)));
         let isolated = registry
             .servers
             .values()
             .filter(|server| server.config.isolation == crate::base::config::Isolation::Session);
         isolated
-            .filter_map(|server| self.control.upstream(&server.name))
+            .filter_map(|server| self.upstreams.get(&server.name))
             .for_each(|upstream| upstream.release(&key));
     }
 }

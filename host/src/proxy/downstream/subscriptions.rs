@@ -119,8 +119,8 @@ impl Gateway {
         let subscribing = async {
             self.connection(client, &server).await?;
             let upstream = self
-                .control
-                .upstream(&server)
+                .upstreams
+                .get(&server)
                 .ok_or_else(|| crate::proxy::upstream::Outage::not_sent("it is not running"))?;
             upstream.subscribe(&client.isolation_key(&upstream)?, uri).await
         };
@@ -132,20 +132,19 @@ impl Gateway {
 
     /// Sends `first`, and then what the client asked for, until its key ends or the gateway does.
     async fn notify(&self, client: &Client, interest: &Interest<'_>, first: String) {
-        let (mut changes, mut notices) = (self.control.registry.changes(), self.control.notices.subscribe());
-        let mut known = client.signatures(&self.control.registry.get());
+        let (mut changes, mut notices) =
+            (self.registry.changes(), self.upstreams.services.notices.subscribe());
+        let mut known = client.signatures(&self.registry.get());
         let mut is_heard = client.outbox.send(first).await;
-        let store = &self.control.store;
+        let store = &self.pipeline.store;
         let needs_clock = client.principal.expires_at.is_some() || store.shared().is_some();
-        while is_heard
-            && !store.is_stale()
-            && self.control.registry.get().keys.still_admit(&client.principal, now())
+        while is_heard && !store.is_stale() && self.registry.get().keys.still_admit(&client.principal, now())
         {
             let messages: Vec<String> = tokio::select! {
-                () = self.control.pipeline.draining.cancelled() => return,
+                () = self.pipeline.draining.cancelled() => return,
                 () = tokio::time::sleep(RECHECK), if needs_clock => continue,
                 _ = changes.changed() => {
-                    let earlier = std::mem::replace(&mut known, client.signatures(&self.control.registry.get()));
+                    let earlier = std::mem::replace(&mut known, client.signatures(&self.registry.get()));
                     (0..LISTS.len()).filter(|&list| earlier[list] != known[list]).filter_map(|list| interest.list_changed(list)).collect()
                 }
                 notice = notices.recv() => notice.ok().and_then(|notice| self.for_client(client, interest, &notice)).into_iter().collect(),
@@ -157,12 +156,9 @@ impl Gateway {
     }
 
     fn for_client(&self, client: &Client, interest: &Interest, notice: &Notice) -> Option<String> {
-        let registry = self.control.registry.get();
+        let registry = self.registry.get();
         client.servers(&registry).find(|server| server.name == notice.server && server.is_trusted(now()))?;
-        client
-            .isolation_key(&*self.control.upstream(&notice.server)?)
-            .ok()
-            .filter(|key| *key == notice.key)?;
+        client.isolation_key(&*self.upstreams.get(&notice.server)?).ok().filter(|key| *key == notice.key)?;
         let params = notice.params.value();
         match notice.method.as_str() {
             "notifications/resources/list_changed" => interest.list_changed(2),

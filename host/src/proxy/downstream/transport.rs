@@ -74,7 +74,7 @@ impl Gateway {
     }
 
     async fn read_message(&self, body: Incoming) -> Result<Shared, Response> {
-        let limit = self.control.registry.get().config.limits.request;
+        let limit = self.registry.get().config.limits.request;
         let bytes = listener::read_body(body, limit).await.map_err(|(status, cause)| {
             Rejection::new(status, RpcError::INVALID_REQUEST, cause).to_response(None)
         })?;
@@ -163,7 +163,7 @@ impl Gateway {
         mirrors(headers::METHOD, Some(&request.method))?;
         if let Some(name) = headers::named_by(&request.method).and_then(|key| params.string(key)) {
             mirrors(headers::NAME, Some(&name))?;
-            let registry = self.control.registry.get();
+            let registry = self.registry.get();
             let tool = client
                 .resolve(&registry, Listing::Tools, &name)
                 .filter(|_| request.method == "tools/call" && !headers.contains_key(RELAYED_HEADER));
@@ -216,7 +216,7 @@ impl Gateway {
     }
 
     async fn initialize(&self, client: Client, request: Request) -> Result<Response, Rejection> {
-        if self.control.store.is_stale() {
+        if self.pipeline.store.is_stale() {
             return Err(Rejection(StatusCode::SERVICE_UNAVAILABLE, super::client::stale()));
         }
         let params = request.params.value();

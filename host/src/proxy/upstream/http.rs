@@ -66,7 +66,7 @@ impl HttpWire {
         }
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        let channel = Channel::new(&inbox.upstream.surroundings.egress, url.clone(), guard.clone())?;
+        let channel = Channel::new(&inbox.upstream.services.egress, url.clone(), guard.clone())?;
         Ok(Arc::new(Self {
             inbox: Arc::clone(inbox),
             channel,
@@ -109,7 +109,7 @@ impl HttpWire {
     pub fn start_session(self: &Arc<Self>, revision: Revision) {
         let _ = self.legacy.set(revision);
         let wire = Arc::clone(self);
-        self.inbox.upstream.surroundings.tasks.spawn(async move {
+        self.inbox.upstream.services.tasks.spawn(async move {
             if !wire.is_sse() {
                 wire.inbox.closed.run_until_cancelled(wire.keep_listening()).await;
             }
@@ -152,8 +152,7 @@ impl HttpWire {
     /// A request that gets 401 did not run, so it is sent once more with a renewed token.
     async fn send_with_login(&self, outbound: Outbound) -> Result<Reply, Outage> {
         let (upstream, mut refused) = (&self.inbox.upstream, None);
-        let logins =
-            upstream.surroundings.logins.as_ref().ok_or_else(|| Outage::not_sent("it has no login"))?;
+        let logins = upstream.services.logins.as_ref().ok_or_else(|| Outage::not_sent("it has no login"))?;
         let person = if let IsolationKey::User(person) = &self.inbox.key { Some(&**person) } else { None };
         loop {
             let token = logins.token(upstream, person, refused.as_deref()).await?;

@@ -336,15 +336,14 @@ impl Inbox {
     fn publish(&self, method: String, params: Shared) {
         let sole_user =
             self.waiters.lock().users.clone().and_then(|(first, others)| (!others).then_some(first));
-        if let Some(observer) = self.upstream.surroundings.observer.upgrade() {
-            observer.notice(Notice {
-                server: Arc::clone(&self.upstream.name),
-                key: self.key.clone(),
-                sole_user,
-                method,
-                params,
-            });
-        }
+        let server = Arc::clone(&self.upstream.name);
+        let _ = self.upstream.services.notices.send(Notice {
+            server,
+            key: self.key.clone(),
+            sole_user,
+            method,
+            params,
+        });
     }
 }
 

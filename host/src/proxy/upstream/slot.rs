@@ -143,11 +143,8 @@ impl Slot {
             connection.note_listing(definitions)
         });
         // One project's broken child says nothing of the server, but its drift does.
-        if let Some(observer) = upstream
-            .surroundings
-            .observer
-            .upgrade()
-            .filter(|_| found.is_ok() || self.key == IsolationKey::Shared)
+        if let Some(observer) =
+            upstream.observer.as_ref().filter(|_| found.is_ok() || self.key == IsolationKey::Shared)
         {
             observer.probed(upstream, &self.key, &listed).await;
         }

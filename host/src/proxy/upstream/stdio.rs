@@ -33,7 +33,7 @@ pub fn spawn(inbox: &Arc<Inbox>) -> Result<mpsc::Sender<String>, Outage> {
     let (lines, queued) = mpsc::channel(256);
     let (inbox, answers, last_words) = (Arc::clone(inbox), lines.clone(), LastWords::default());
     let logging = tokio::spawn(log(errors, Arc::clone(&inbox), Arc::clone(&last_words)));
-    inbox.upstream.surroundings.tasks.clone().spawn(async move {
+    inbox.upstream.services.tasks.clone().spawn(async move {
         let group = child.id().and_then(|id| Pid::from_raw(id as i32));
         let mut reading = std::pin::pin!(read(output, &inbox, answers));
         let fault = tokio::select! {

@@ -2,7 +2,7 @@
 
 use super::Head;
 use crate::base::seal::Key;
-use crate::state::store::{StoreError, Stored};
+use crate::state::store::{StoreError, StoreResult};
 use callgate_core::verdict::{PolicyFinding, Source, Verdict};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -117,7 +117,7 @@ impl Event<'_> {
 
 impl Detail<'static> {
     /// The detail of a stored event, and its arguments if they were kept.
-    pub fn open(key: &Key, sealed: &[u8]) -> Stored<(Self, Option<String>)> {
+    pub fn open(key: &Key, sealed: &[u8]) -> StoreResult<(Self, Option<String>)> {
         let damaged = || StoreError::Damaged("an event does not open".into());
         let text =
             String::from_utf8(key.open(CONTEXT, sealed).map_err(|_| damaged())?).map_err(|_| damaged())?;

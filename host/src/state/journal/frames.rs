@@ -1,7 +1,7 @@
 //! The journal's file format: frames of length, checksum, kind and payload.
 
 use super::Head;
-use crate::state::store::{Amount, Batch, Ending, NewEvent, StoreError, Stored};
+use crate::state::store::{Amount, Batch, Ending, NewEvent, StoreError, StoreResult};
 use bytes::Bytes;
 use serde::Serialize;
 
@@ -50,7 +50,7 @@ fn frame(out: &mut Vec<u8>, kind: u8, value: &impl Serialize, more: impl FnOnce(
 }
 
 /// Reads up to the first frame that is cut short or fails its checksum, as after a power loss.
-pub fn read(bytes: &Bytes, batch: &mut Batch) -> Stored<()> {
+pub fn read(bytes: &Bytes, batch: &mut Batch) -> StoreResult<()> {
     let mut rest = &bytes[..];
     while let Some(payload) =
         (rest.len() > HEADER).then(|| rest[HEADER..].get(..word(rest, 0) as usize)).flatten()

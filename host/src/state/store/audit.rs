@@ -1,6 +1,6 @@
 //! The audit trail: each entry's hash covers the one before, under a key that the file alone does not give.
 
-use super::{Store, StoreError, Stored, Workspace};
+use super::{Store, StoreError, StoreResult, Workspace};
 use crate::base::clock::timestamp;
 use crate::base::seal::Key;
 use callgate_core::Millis;
@@ -70,14 +70,14 @@ impl AuditEntry {
 
 impl Store {
     /// Entries from `from` upwards, or below it downwards.
-    pub async fn audit(&self, from: u64, ascending: bool, limit: usize) -> Stored<Vec<AuditEntry>> {
+    pub async fn audit(&self, from: u64, ascending: bool, limit: usize) -> StoreResult<Vec<AuditEntry>> {
         let read = |(id, json): (u64, Vec<u8>)| {
             serde_json::from_slice(&json).map_err(|_| StoreError::Damaged(format!("audit entry {id}")))
         };
         self.backend.audit(from, ascending, limit).await?.into_iter().map(read).collect()
     }
 
-    pub async fn verify_audit(&self) -> Stored<AuditReport> {
+    pub async fn verify_audit(&self) -> StoreResult<AuditReport> {
         let last = self.state().workspace.get(Workspace::ID).and_then(|workspace| workspace.audit_head);
         let mut report = AuditReport { intact: false, entries: 0, head: None, fault: None };
         loop {

@@ -1,7 +1,7 @@
 //! Where the bytes live. A backend decides nothing.
 
 use super::backup::Archive;
-use super::{Amount, Batch, Change, EventQuery, Progress, Stored, StoredEvent};
+use super::{Amount, Batch, Change, EventQuery, Progress, StoreResult, StoredEvent};
 use callgate_core::Millis;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -29,22 +29,22 @@ pub type Count<'a> = &'a mut (dyn FnMut(Vec<Amount>) -> Vec<Amount> + Send);
 #[async_trait::async_trait]
 pub(super) trait Backend: Send + Sync {
     /// At least what changed after this sequence number.
-    async fn load(&self, since: u64) -> Stored<Update>;
+    async fn load(&self, since: u64) -> StoreResult<Update>;
     /// Applies a change durably, unless the sequence number is no longer the one that it is based on.
-    async fn commit(&self, change: Change) -> Stored<()>;
-    async fn blob(&self, id: &str) -> Stored<Option<Vec<u8>>>;
+    async fn commit(&self, change: Change) -> StoreResult<()>;
+    async fn blob(&self, id: &str) -> StoreResult<Option<Vec<u8>>>;
     /// Up to `limit` entries with their keys: those from `from` upwards, or those below it downwards.
-    async fn audit(&self, from: u64, ascending: bool, limit: usize) -> Stored<Vec<(u64, Vec<u8>)>>;
+    async fn audit(&self, from: u64, ascending: bool, limit: usize) -> StoreResult<Vec<(u64, Vec<u8>)>>;
     /// Takes in a journal's batch. Taking one twice changes nothing.
-    async fn fold(&self, batch: Batch) -> Stored<()>;
-    async fn progress(&self) -> Stored<Progress>;
-    async fn events(&self, query: EventQuery) -> Stored<Vec<StoredEvent>>;
+    async fn fold(&self, batch: Batch) -> StoreResult<()>;
+    async fn progress(&self) -> StoreResult<Progress>;
+    async fn events(&self, query: EventQuery) -> StoreResult<Vec<StoredEvent>>;
     /// Those of these counters, or of all.
-    async fn amounts(&self, counters: Option<&[String]>) -> Stored<Vec<Amount>>;
+    async fn amounts(&self, counters: Option<&[String]>) -> StoreResult<Vec<Amount>>;
     /// Drops expired amounts, and the oldest events until the rest are within both bounds.
-    async fn expire(&self, now: Millis, max_age: Millis, max_bytes: u64) -> Stored<()>;
+    async fn expire(&self, now: Millis, max_age: Millis, max_bytes: u64) -> StoreResult<()>;
     /// Writes the records, the blobs and the audit trail, all as of one moment.
-    async fn dump(&self, archive: Archive) -> Stored<Archive>;
+    async fn dump(&self, archive: Archive) -> StoreResult<Archive>;
 
     /// What a backend adds if other gateways use it too.
     fn shared(&self) -> Option<&dyn SharedBackend> {
@@ -57,8 +57,8 @@ pub trait SharedBackend: Send + Sync {
     /// Returns soon after any replica commits. It may miss one, so callers also poll.
     async fn news(&self);
     /// Reads and writes counters while no other replica can.
-    async fn count(&self, counters: &[String], count: Count<'_>) -> Stored<()>;
+    async fn count(&self, counters: &[String], count: Count<'_>) -> StoreResult<()>;
     /// Notes what this replica says of itself, or that it leaves. Returns what each said, and how long ago.
-    async fn meet(&self, about: Option<&str>) -> Stored<Vec<(String, Duration)>>;
+    async fn meet(&self, about: Option<&str>) -> StoreResult<Vec<(String, Duration)>>;
     fn replica(&self) -> &str;
 }

@@ -3,9 +3,10 @@
 
 use super::{
     Amount, Batch, Change, Ending, EventQuery, Location, NewEvent, Row, SessionRecord, State, Store,
-    StoreError, Stored, StoredEvent, Transaction, Update, data_key,
+    StoreError, StoreResult, StoredEvent, Transaction, Update, data_key,
 };
 use crate::base::seal::{Key, MAC};
+use crate::state::store::AuditAction;
 use callgate_core::approval::{HoldState, TimedGrant};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -48,7 +49,7 @@ pub struct Restored {
 }
 
 impl Archive {
-    pub fn write(&mut self, piece: &Piece) -> Stored<()> {
+    pub fn write(&mut self, piece: &Piece) -> StoreResult<()> {
         let bytes = postcard::to_stdvec(piece).map_err(fault)?;
         self.hash.update(&bytes);
         self.file
@@ -60,7 +61,7 @@ impl Archive {
 
 impl Store {
     /// Returns a nameless file in `folder`, ready to be read.
-    pub async fn backup(&self, folder: &Path) -> Stored<File> {
+    pub async fn backup(&self, folder: &Path) -> StoreResult<File> {
         let mut file = BufWriter::new(tempfile::tempfile_in(folder).map_err(unwritable)?);
         write!(file, "{MAGIC}{FORMAT}").map_err(unwritable)?;
         let mut archive = self.backend.dump(Archive { file, hash: Sha256::new() }).await?;
@@ -83,7 +84,12 @@ impl Store {
 }
 
 /// Checks the whole backup first, and writes only to a store that holds no workspace.
-pub async fn restore(path: &Path, location: Location, workspace_key: &Key, actor: &str) -> Stored<Restored> {
+pub async fn restore(
+    path: &Path,
+    location: Location,
+    workspace_key: &Key,
+    actor: &str,
+) -> StoreResult<Restored> {
     let mut file = File::open(path).map_err(|error| fault(format!("{}: {error}", path.display())))?;
     let (mut whole, state, key) = verified(&mut file, workspace_key)?;
     let (backend, _) = location.connect().await?;
@@ -121,7 +127,7 @@ pub async fn restore(path: &Path, location: Location, workspace_key: &Key, actor
     }
     restored.voided += change.delete_where(|_: &TimedGrant| true).len();
     change.delete_where(|_: &SessionRecord| true);
-    change.audit(actor, "workspace.restore", state.workspace_id(), serde_json::json!(restored));
+    change.audit(actor, AuditAction::WorkspaceRestore, state.workspace_id(), serde_json::json!(restored));
     if let Some((Change { records, audit, .. }, _)) = change.finish() {
         whole.records.extend(records);
         whole.audit.extend(audit);
@@ -130,7 +136,7 @@ pub async fn restore(path: &Path, location: Location, workspace_key: &Key, actor
 }
 
 /// The change that writes everything but events and counters, the state that it gives, and the data key.
-fn verified(file: &mut File, workspace_key: &Key) -> Stored<(Change, State, Key)> {
+fn verified(file: &mut File, workspace_key: &Key) -> StoreResult<(Change, State, Key)> {
     let (mut pieces, mut whole) = (Pieces::new(file)?, Change::default());
     let (hash, claimed) = loop {
         let hash = pieces.hash.clone();
@@ -162,7 +168,7 @@ struct Pieces<'a> {
 }
 
 impl<'a> Pieces<'a> {
-    fn new(file: &'a mut File) -> Stored<Self> {
+    fn new(file: &'a mut File) -> StoreResult<Self> {
         file.rewind().map_err(fault)?;
         let (mut file, mut line) = (BufReader::new(file), String::new());
         let _ = file.by_ref().take(64).read_line(&mut line);
@@ -173,7 +179,7 @@ impl<'a> Pieces<'a> {
         }
     }
 
-    fn next(&mut self) -> Stored<Piece> {
+    fn next(&mut self) -> StoreResult<Piece> {
         let (mut length, mut bytes) = ([0; 4], Vec::new());
         self.file.read_exact(&mut length).map_err(|_| altered())?;
         let length = u32::from_le_bytes(length).min(MOST_PIECE_BYTES);

@@ -4,7 +4,7 @@ mod pages;
 
 use super::backup::{Archive, Piece};
 use super::{
-    Amount, Backend, Batch, Change, EventQuery, Progress, Row, StoreError, Stored, StoredEvent, Update,
+    Amount, Backend, Batch, Change, EventQuery, Progress, Row, StoreError, StoreResult, StoredEvent, Update,
 };
 use callgate_core::Millis;
 use parking_lot::RwLock;
@@ -63,7 +63,7 @@ impl From<redb::Error> for StoreError {
 }
 
 impl Embedded {
-    pub fn open(path: &Path) -> Stored<Self> {
+    pub fn open(path: &Path) -> StoreResult<Self> {
         if !path.exists() {
             create(path)?;
         }
@@ -72,8 +72,8 @@ impl Embedded {
 
     async fn with<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&Database) -> Stored<T> + Send + 'static,
-    ) -> Stored<T> {
+        job: impl FnOnce(&Database) -> StoreResult<T> + Send + 'static,
+    ) -> StoreResult<T> {
         let Self { path, database } = self.clone();
         let run = move || {
             if database.read().is_none() {
@@ -98,12 +98,15 @@ impl Embedded {
 
     async fn read<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&ReadTransaction) -> Stored<T> + Send + 'static,
-    ) -> Stored<T> {
+        job: impl FnOnce(&ReadTransaction) -> StoreResult<T> + Send + 'static,
+    ) -> StoreResult<T> {
         self.with(|database| job(&database.begin_read()?)).await
     }
 
-    async fn write(&self, job: impl FnOnce(&WriteTransaction) -> Stored<()> + Send + 'static) -> Stored<()> {
+    async fn write(
+        &self,
+        job: impl FnOnce(&WriteTransaction) -> StoreResult<()> + Send + 'static,
+    ) -> StoreResult<()> {
         self.with(|database| {
             let mut transaction = database.begin_write()?;
             // Much of what is stored is an attacker's choice, against which one phase is not safe.
@@ -116,7 +119,7 @@ impl Embedded {
 }
 
 /// Builds the file under another name, so that an empty or partial one is always damage.
-fn create(path: &Path) -> Stored<()> {
+fn create(path: &Path) -> StoreResult<()> {
     let draft = path.with_extension(format!("new-{}", std::process::id()));
     std::fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
     let database = Database::create(&draft)?;
@@ -136,11 +139,11 @@ fn create(path: &Path) -> Stored<()> {
 }
 
 /// Unless asked, redb checks no page of a file that was closed cleanly.
-fn reopen(path: &Path) -> Stored<Database> {
+fn reopen(path: &Path) -> StoreResult<Database> {
     Ok(Database::builder().set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true).open(path)?)
 }
 
-fn rows(transaction: &ReadTransaction) -> Stored<Vec<Row>> {
+fn rows(transaction: &ReadTransaction) -> StoreResult<Vec<Row>> {
     let mut rows = Vec::new();
     for entry in transaction.open_table(RECORDS)?.iter()? {
         let (key, json) = entry?;
@@ -150,13 +153,13 @@ fn rows(transaction: &ReadTransaction) -> Stored<Vec<Row>> {
     Ok(rows)
 }
 
-fn number(numbers: &impl ReadableTable<&'static str, u64>, name: &str) -> Stored<u64> {
+fn number(numbers: &impl ReadableTable<&'static str, u64>, name: &str) -> StoreResult<u64> {
     Ok(numbers.get(name)?.map_or(0, |number| number.value()))
 }
 
 #[async_trait::async_trait]
 impl Backend for Embedded {
-    async fn load(&self, _: u64) -> Stored<Update> {
+    async fn load(&self, _: u64) -> StoreResult<Update> {
         self.read(|transaction| {
             let sequence = number(&transaction.open_table(NUMBERS)?, SEQUENCE)?;
             Ok(Update { sequence, is_whole: true, rows: rows(transaction)? })
@@ -164,7 +167,7 @@ impl Backend for Embedded {
         .await
     }
 
-    async fn dump(&self, mut archive: Archive) -> Stored<Archive> {
+    async fn dump(&self, mut archive: Archive) -> StoreResult<Archive> {
         self.read(move |transaction| {
             rows(transaction)?.into_iter().try_for_each(|row| archive.write(&Piece::Record(row)))?;
             for entry in transaction.open_table(BLOBS)?.iter()? {
@@ -180,7 +183,7 @@ impl Backend for Embedded {
         .await
     }
 
-    async fn commit(&self, change: Change) -> Stored<()> {
+    async fn commit(&self, change: Change) -> StoreResult<()> {
         self.write(move |transaction| {
             let mut numbers = transaction.open_table(NUMBERS)?;
             if number(&numbers, SEQUENCE)? != change.based_on {
@@ -206,7 +209,7 @@ impl Backend for Embedded {
         .await
     }
 
-    async fn blob(&self, id: &str) -> Stored<Option<Vec<u8>>> {
+    async fn blob(&self, id: &str) -> StoreResult<Option<Vec<u8>>> {
         let id = id.to_owned();
         self.read(move |transaction| {
             Ok(transaction.open_table(BLOBS)?.get(id.as_str())?.map(|bytes| bytes.value().to_vec()))
@@ -214,7 +217,7 @@ impl Backend for Embedded {
         .await
     }
 
-    async fn audit(&self, from: u64, ascending: bool, limit: usize) -> Stored<Vec<(u64, Vec<u8>)>> {
+    async fn audit(&self, from: u64, ascending: bool, limit: usize) -> StoreResult<Vec<(u64, Vec<u8>)>> {
         self.read(move |transaction| {
             let table = transaction.open_table(AUDIT)?;
             let mut range = if ascending { table.range(from..)? } else { table.range(..from)? };
@@ -227,7 +230,7 @@ impl Backend for Embedded {
         .await
     }
 
-    async fn fold(&self, batch: Batch) -> Stored<()> {
+    async fn fold(&self, batch: Batch) -> StoreResult<()> {
         self.write(move |transaction| {
             let mut amounts = transaction.open_table(AMOUNTS)?;
             for Amount { counter, expires_at, total } in &batch.amounts {
@@ -239,17 +242,17 @@ impl Backend for Embedded {
         .await
     }
 
-    async fn progress(&self) -> Stored<Progress> {
+    async fn progress(&self) -> StoreResult<Progress> {
         let last =
             self.read(|transaction| number(&transaction.open_table(NUMBERS)?, pages::LAST_EVENT)).await?;
         Ok(Progress { own: last, all: last })
     }
 
-    async fn events(&self, query: EventQuery) -> Stored<Vec<StoredEvent>> {
+    async fn events(&self, query: EventQuery) -> StoreResult<Vec<StoredEvent>> {
         self.read(move |transaction| pages::search(transaction, &query)).await
     }
 
-    async fn amounts(&self, counters: Option<&[String]>) -> Stored<Vec<Amount>> {
+    async fn amounts(&self, counters: Option<&[String]>) -> StoreResult<Vec<Amount>> {
         let all = self.read(|transaction| {
             let table = transaction.open_table(AMOUNTS)?;
             let entries = table.iter()?.map(|entry| {
@@ -260,13 +263,13 @@ impl Backend for Embedded {
                     total: total.value(),
                 })
             });
-            entries.collect::<Stored<Vec<_>>>()
+            entries.collect::<StoreResult<Vec<_>>>()
         });
         let is_wanted = |amount: &Amount| counters.is_none_or(|wanted| wanted.contains(&amount.counter));
         Ok(all.await?.into_iter().filter(is_wanted).collect())
     }
 
-    async fn expire(&self, now: Millis, max_age: Millis, max_bytes: u64) -> Stored<()> {
+    async fn expire(&self, now: Millis, max_age: Millis, max_bytes: u64) -> StoreResult<()> {
         self.write(move |transaction| {
             transaction.open_table(AMOUNTS)?.retain_in(..(now, ""), |_, _| false)?;
             pages::trim(transaction, now.saturating_sub(max_age), max_bytes)

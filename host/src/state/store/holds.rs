@@ -1,6 +1,6 @@
 //! The transactions of a held call.
 
-use super::{State, Store, Stored, Transaction};
+use super::{State, Store, StoreResult, Transaction};
 use crate::base::config::Topic;
 use crate::base::seal;
 use callgate_core::Millis;
@@ -47,7 +47,7 @@ impl State {
 
 impl Store {
     /// Applies the decisions that stand for this call, or makes a hold that asks for one.
-    pub async fn hold_or_redeem(self: &Arc<Self>, request: &HoldRequest<'_>) -> Stored<HoldStatus> {
+    pub async fn hold_or_redeem(self: &Arc<Self>, request: &HoldRequest<'_>) -> StoreResult<HoldStatus> {
         // Most calls under a grant change nothing, and so need not wait for the writer.
         if let ApprovalOutcome::Granted { grant, settled } =
             self.state().approval_outcome(request.binding, request.grounds, crate::base::clock::now())
@@ -82,7 +82,7 @@ impl Store {
     }
 
     /// What the reviewer sees: the arguments as they would be sent.
-    pub async fn held_arguments(&self, id: &str) -> Stored<String> {
+    pub async fn held_arguments(&self, id: &str) -> StoreResult<String> {
         let opened = self
             .key
             .open(&blob_id(id), &self.blob(&blob_id(id)).await?)

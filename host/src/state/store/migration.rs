@@ -2,9 +2,10 @@
 
 use super::skills::text_blob;
 use super::{
-    AuditEntry, FORMAT, Quarantine, ServerRecord, SkillRecord, State, Store, StoreError, Stored, Transaction,
-    Workspace,
+    AuditEntry, FORMAT, Quarantine, ServerRecord, SkillRecord, State, Store, StoreError, StoreResult,
+    Transaction, Workspace,
 };
+use crate::state::store::AuditAction;
 use callgate_core::approval::{Hold, HoldState};
 use callgate_core::baseline::SchemaStatus;
 use callgate_core::skill::SkillId;
@@ -16,7 +17,7 @@ use std::time::UNIX_EPOCH;
 const AUDIT_PAGE: usize = 1000;
 
 impl Store {
-    pub(super) async fn migrate(self: &Arc<Self>) -> Stored<()> {
+    pub(super) async fn migrate(self: &Arc<Self>) -> StoreResult<()> {
         loop {
             let state = self.state();
             let Some(workspace) =
@@ -41,7 +42,7 @@ impl Store {
     }
 
     /// Format 1 kept who quarantined a server, and why, only in the audit trail.
-    async fn quarantines_on_record(&self, state: &State) -> Stored<BTreeMap<String, Quarantine>> {
+    async fn quarantines_on_record(&self, state: &State) -> StoreResult<BTreeMap<String, Quarantine>> {
         let is_quarantined = |name: &str| {
             state.servers.get(name).is_some_and(|record| record.pin.status() == SchemaStatus::Quarantined)
         };
@@ -55,16 +56,16 @@ impl Store {
             let Some((last, _)) = rows.last() else { return Ok(found) };
             next = last + 1;
             let entries = rows.iter().filter_map(|(_, json)| serde_json::from_slice::<AuditEntry>(json).ok());
-            for entry in
-                entries.filter(|entry| entry.action == "server.quarantine" && is_quarantined(&entry.subject))
-            {
+            for entry in entries.filter(|entry| {
+                entry.action == <&str>::from(AuditAction::ServerQuarantine) && is_quarantined(&entry.subject)
+            }) {
                 found.insert(entry.subject.clone(), quarantine_in(entry));
             }
         }
     }
 
     /// A deleted skill has no text.
-    async fn skill_texts_by_name(&self, state: &State) -> Stored<BTreeMap<String, Vec<u8>>> {
+    async fn skill_texts_by_name(&self, state: &State) -> StoreResult<BTreeMap<String, Vec<u8>>> {
         let mut texts = BTreeMap::new();
         for name in state.skills.keys() {
             let blob = text_blob(name);

@@ -7,7 +7,7 @@ mod events;
 use super::backend::Count;
 use super::backup::{Archive, Piece};
 use super::{
-    Amount, Backend, Batch, Change, EventQuery, Progress, Row, SharedBackend, StoreError, Stored,
+    Amount, Backend, Batch, Change, EventQuery, Progress, Row, SharedBackend, StoreError, StoreResult,
     StoredEvent, Update,
 };
 use crate::base::tls::Roots;
@@ -47,7 +47,7 @@ macro_rules! within {
         let pooled = tokio::time::timeout(PATIENCE, $pool.get()).await.map_err(|_| late())?;
         let mut pooled = pooled.map_err(|error| StoreError::Unavailable(cause(&error)))?;
         let $client: &mut Client = &mut pooled;
-        let done: Result<Stored<_>, _> = tokio::time::timeout($patience, async { $work }).await;
+        let done: Result<StoreResult<_>, _> = tokio::time::timeout($patience, async { $work }).await;
         done.unwrap_or_else(|_| {
             drop(Client::take(pooled));
             Err(late())
@@ -56,7 +56,7 @@ macro_rules! within {
 }
 
 impl Postgres {
-    pub async fn open(url: &str, roots: &Roots, replica: String) -> Stored<Self> {
+    pub async fn open(url: &str, roots: &Roots, replica: String) -> StoreResult<Self> {
         let (server, news) = (connect::Server::new(url, roots)?, Arc::new(Notify::new()));
         let (vital, pool) = (server.pool(VITAL_CONNECTIONS)?, server.pool(CONNECTIONS)?);
         within!(BULK_PATIENCE, vital, |client| connect::migrate(client).await)?;
@@ -71,7 +71,7 @@ impl Postgres {
 
 #[async_trait::async_trait]
 impl Backend for Postgres {
-    async fn load(&self, since: u64) -> Stored<Update> {
+    async fn load(&self, since: u64) -> StoreResult<Update> {
         let rewound =
             || StoreError::Damaged("it has lost changes, as after a failover; restart this replica".into());
         let (seen, mark) = self.seen.lock().ok_or_else(rewound)?;
@@ -101,7 +101,7 @@ impl Backend for Postgres {
         Ok(Update { sequence, is_whole: first.get(1), rows: rows.iter().filter_map(record).collect() })
     }
 
-    async fn commit(&self, change: Change) -> Stored<()> {
+    async fn commit(&self, change: Change) -> StoreResult<()> {
         // The last write to a key is the one that counts.
         let records: BTreeMap<_, _> = change
             .records
@@ -142,13 +142,13 @@ impl Backend for Postgres {
         .inspect(|()| self.saw(next, Some(mark)))
     }
 
-    async fn blob(&self, id: &str) -> Stored<Option<Vec<u8>>> {
+    async fn blob(&self, id: &str) -> StoreResult<Option<Vec<u8>>> {
         let sql = "select bytes from callgate_blobs where id = $1";
         let rows = within!(3 * PATIENCE, self.pool, |client| query(client, sql, &[&id.as_bytes()]).await)?;
         Ok(rows.first().map(|row| row.get(0)))
     }
 
-    async fn audit(&self, from: u64, ascending: bool, limit: usize) -> Stored<Vec<(u64, Vec<u8>)>> {
+    async fn audit(&self, from: u64, ascending: bool, limit: usize) -> StoreResult<Vec<(u64, Vec<u8>)>> {
         let sql = match ascending {
             true => "select id, json from callgate_audit where id >= $1 order by id limit $2",
             false => "select id, json from callgate_audit where id < $1 order by id desc limit $2",
@@ -162,7 +162,7 @@ impl Backend for Postgres {
         Ok(rows.iter().map(|row| (row.get::<_, i64>(0) as u64, row.get(1))).collect())
     }
 
-    async fn fold(&self, batch: Batch) -> Stored<()> {
+    async fn fold(&self, batch: Batch) -> StoreResult<()> {
         within!(3 * PATIENCE, self.pool, |client| {
             let transaction = client.transaction().await?;
             events::append(&transaction, &self.replica, &batch).await?;
@@ -171,7 +171,7 @@ impl Backend for Postgres {
         })
     }
 
-    async fn progress(&self) -> Stored<Progress> {
+    async fn progress(&self) -> StoreResult<Progress> {
         let sql = "select coalesce((select last_event from callgate_journals where replica = $1), 0), value
                    from callgate_numbers where name = 'last event'";
         let rows = within!(PATIENCE, self.pool, |client| query(client, sql, &[&self.replica]).await)?;
@@ -179,15 +179,15 @@ impl Backend for Postgres {
         Ok(Progress { own, all })
     }
 
-    async fn events(&self, wanted: EventQuery) -> Stored<Vec<StoredEvent>> {
+    async fn events(&self, wanted: EventQuery) -> StoreResult<Vec<StoredEvent>> {
         within!(BULK_PATIENCE, self.pool, |client| events::search(client, &wanted).await)
     }
 
-    async fn amounts(&self, counters: Option<&[String]>) -> Stored<Vec<Amount>> {
+    async fn amounts(&self, counters: Option<&[String]>) -> StoreResult<Vec<Amount>> {
         within!(PATIENCE, self.pool, |client| read_amounts(client, counters).await)
     }
 
-    async fn expire(&self, now: Millis, max_age: Millis, max_bytes: u64) -> Stored<()> {
+    async fn expire(&self, now: Millis, max_age: Millis, max_bytes: u64) -> StoreResult<()> {
         within!(BULK_PATIENCE, self.pool, |client| {
             while events::trim(client, now.saturating_sub(max_age), max_bytes).await? {}
             let sql = "with amounts as (delete from callgate_amounts where expires_at < $1),
@@ -208,7 +208,7 @@ impl Backend for Postgres {
         })
     }
 
-    async fn dump(&self, mut archive: Archive) -> Stored<Archive> {
+    async fn dump(&self, mut archive: Archive) -> StoreResult<Archive> {
         type Read = fn(tokio_postgres::Row) -> Piece;
         let parts: [(&str, Read); 3] = [
             ("select kind, id, json from callgate_records where json is not null", |row| {
@@ -246,7 +246,7 @@ impl SharedBackend for Postgres {
         self.news.notified().await;
     }
 
-    async fn count(&self, counters: &[String], count: Count<'_>) -> Stored<()> {
+    async fn count(&self, counters: &[String], count: Count<'_>) -> StoreResult<()> {
         within!(PATIENCE, self.pool, |client| {
             let transaction = client.transaction().await?;
             // In one order, so that two calls cannot each wait for the other.
@@ -259,7 +259,7 @@ impl SharedBackend for Postgres {
         })
     }
 
-    async fn meet(&self, about: Option<&str>) -> Stored<Vec<(String, Duration)>> {
+    async fn meet(&self, about: Option<&str>) -> StoreResult<Vec<(String, Duration)>> {
         within!(PATIENCE, self.vital, |client| {
             let stay = "insert into callgate_replicas values ($1, $2, now())
                         on conflict (id) do update set about = $2, seen_at = now()";
@@ -282,7 +282,7 @@ impl SharedBackend for Postgres {
     }
 }
 
-async fn read_amounts(client: &impl GenericClient, counters: Option<&[String]>) -> Stored<Vec<Amount>> {
+async fn read_amounts(client: &impl GenericClient, counters: Option<&[String]>) -> StoreResult<Vec<Amount>> {
     let rows = match counters.map(|counters| counters.iter().map(String::as_bytes).collect::<Vec<_>>()) {
         Some(names) => {
             query(client, "select * from callgate_amounts where counter = any($1)", &[&names]).await?
@@ -296,7 +296,7 @@ async fn read_amounts(client: &impl GenericClient, counters: Option<&[String]>) 
     Ok(rows.iter().map(amount).collect())
 }
 
-async fn write_amounts(client: &impl GenericClient, amounts: &[Amount]) -> Stored<()> {
+async fn write_amounts(client: &impl GenericClient, amounts: &[Amount]) -> StoreResult<()> {
     if amounts.is_empty() {
         return Ok(());
     }
@@ -315,11 +315,11 @@ async fn query(
     client: &impl GenericClient,
     sql: &str,
     values: &[&(dyn ToSql + Sync)],
-) -> Stored<Vec<tokio_postgres::Row>> {
+) -> StoreResult<Vec<tokio_postgres::Row>> {
     Ok(client.query(&client.prepare_cached(sql).await?, values).await?)
 }
 
-async fn execute(client: &impl GenericClient, sql: &str, values: &[&(dyn ToSql + Sync)]) -> Stored<()> {
+async fn execute(client: &impl GenericClient, sql: &str, values: &[&(dyn ToSql + Sync)]) -> StoreResult<()> {
     query(client, sql, values).await.map(drop)
 }
 

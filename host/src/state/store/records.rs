@@ -1,10 +1,11 @@
 //! The stored records. Their JSON is the store's format.
 
 use super::{Announcement, PackHistory, PackUse, PublisherKey, Revocation};
-use super::{FORMAT, Row, Stamp, StoreError, Stored, Update};
-use crate::base::config::{Grant, PolicyLimits, PolicyMode, Selector, ServerConfig};
+use super::{FORMAT, Row, Stamp, StoreError, StoreResult, Update};
+use crate::base::config::{Capability, PolicyLimits, PolicyMode, Selector, ServerConfig};
 use callgate_core::Millis;
 use callgate_core::approval::{Hold, TimedGrant};
+use callgate_core::baseline::Lens;
 use callgate_core::baseline::Pin;
 use callgate_core::digest::Digest;
 use callgate_core::globs::Globs;
@@ -75,7 +76,7 @@ tables! {
 
 impl State {
     /// This state, with what has changed since.
-    pub(super) fn updated(&self, Update { sequence, is_whole, rows }: &Update) -> Stored<Self> {
+    pub(super) fn updated(&self, Update { sequence, is_whole, rows }: &Update) -> StoreResult<Self> {
         let workspace = rows.iter().find(|row| row.table == Workspace::TABLE);
         let format = workspace.and_then(|row| {
             serde_json::from_slice::<serde_json::Value>(row.json.as_ref()?).ok()?["format"].as_u64()
@@ -252,7 +253,7 @@ pub struct PolicySpec {
     pub mode: PolicyMode,
     pub applies_to: Selector,
     pub except: Selector,
-    pub grants: BTreeSet<Grant>,
+    pub grants: BTreeSet<Capability>,
     pub limits: PolicyLimits,
     /// The pack that the module and settings came from.
     pub pack: Option<PackUse>,
@@ -353,4 +354,11 @@ impl Holder {
 pub struct Cursor {
     pub event: u64,
     pub audit: u64,
+}
+
+impl ServerRecord {
+    /// What counts of the server's definitions.
+    pub fn lens(&self, config: &ServerConfig) -> Lens {
+        Lens { tools: config.tools.clone(), rejected: self.rejected.clone(), ignore: config.ignore.clone() }
+    }
 }

@@ -1,6 +1,6 @@
 //! Skill records by their typed ids, and the scanned text beside each.
 
-use super::{SkillRecord, State, Store, StoreError, Stored, Transaction};
+use super::{SkillRecord, State, Store, StoreError, StoreResult, Transaction};
 use callgate_core::skill::SkillId;
 use std::sync::Arc;
 
@@ -58,7 +58,7 @@ impl Transaction {
 }
 
 impl Store {
-    pub async fn skill_text(&self, id: &SkillId) -> Stored<Vec<u8>> {
+    pub async fn skill_text(&self, id: &SkillId) -> StoreResult<Vec<u8>> {
         let blob = text_blob(&id.key());
         let opened = self.key.open(&blob, &self.blob(&blob).await?);
         opened.map_err(|_| StoreError::Damaged(format!("the text of {id} does not open")))

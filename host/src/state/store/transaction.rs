@@ -2,6 +2,7 @@
 
 use super::{AuditEntry, Record, Row, State, Workspace};
 use crate::base::seal::Key;
+use crate::state::store::AuditAction;
 use callgate_core::Millis;
 use std::sync::Arc;
 
@@ -76,10 +77,15 @@ impl Transaction {
     }
 
     /// Adds an entry to the audit chain.
-    pub fn audit(&mut self, actor: &str, action: &str, subject: &str, detail: serde_json::Value) {
+    pub fn audit(&mut self, actor: &str, action: AuditAction, subject: &str, detail: serde_json::Value) {
         let Some(workspace) = self.workspace.get(Workspace::ID) else { return };
-        let entry =
-            AuditEntry::chained(workspace.audit_head, self.now, [actor, action, subject], detail, &self.key);
+        let entry = AuditEntry::chained(
+            workspace.audit_head,
+            self.now,
+            [actor, action.into(), subject],
+            detail,
+            &self.key,
+        );
         let workspace = Workspace { audit_head: Some((entry.id, entry.hash)), ..Workspace::clone(workspace) };
         self.change.audit.push((entry.id, to_json(&entry)));
         self.put(Workspace::ID, workspace);

@@ -9,10 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 impl Relay<'_> {
     pub(super) async fn admit(&mut self) -> Result<Admitted, Stop> {
         self.sent = None;
-        let pipeline = &self.gateway.control.pipeline;
+        let pipeline = &self.gateway.pipeline;
         let mut admitted =
-            pipeline.admit(&self.call, self.credit.clone(), self).await.map_err(Stop::Refused)?;
-        self.credit = std::mem::take(&mut admitted.credit);
+            pipeline.admit(&self.call, self.continuation.clone(), self).await.map_err(Stop::Refused)?;
+        self.continuation = std::mem::take(&mut admitted.continuation);
         self.verdict = admitted.permit.verdict();
         Ok(admitted)
     }
@@ -37,7 +37,7 @@ impl Caller for Relay<'_> {
     }
 
     fn connect(&self) -> Option<BoxFuture<'_, ()>> {
-        let upstream = self.gateway.control.upstream(self.server())?;
+        let upstream = self.gateway.upstreams.get(self.server())?;
         let is_ready = upstream.is_ready(&self.client.isolation_key(&upstream).ok()?);
         let connecting = async {
             let connected = self.gateway.connection(self.client, self.server()).await;

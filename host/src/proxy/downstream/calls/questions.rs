@@ -70,8 +70,8 @@ impl Relay<'_> {
         upstream_state: Option<String>,
         parked: Option<(Box<Flight>, Shared)>,
     ) -> Reply {
-        let round = Round { upstream_state, credit: self.credit.clone(), parked };
-        let state = self.gateway.rounds.seal(&self.gateway.control.pipeline, &self.call, round);
+        let round = Round { upstream_state, continuation: self.continuation.clone(), parked };
+        let state = self.gateway.rounds.seal(&self.gateway.pipeline, &self.call, round);
         Reply::ok(mcp::response(self.request.id.raw(), 512, |result| {
             members(result).string("resultType", "input_required").string("requestState", &state)
         }))
@@ -80,7 +80,6 @@ impl Relay<'_> {
     /// Whether the server may send the client anything but the call's own result.
     pub(super) fn may_ask(&self) -> bool {
         self.gateway
-            .control
             .registry
             .get()
             .servers

@@ -2,7 +2,7 @@
 //! kept in pages that a search scans, and sealed bodies in runs that it opens only for its hits.
 
 use super::{NUMBERS, number};
-use crate::state::store::{Batch, EventHead, EventQuery, StoreError, Stored, StoredEvent};
+use crate::state::store::{Batch, EventHead, EventQuery, StoreError, StoreResult, StoredEvent};
 use callgate_core::Millis;
 use callgate_core::globs::Globs;
 use redb::{ReadTransaction, ReadableTable, TableDefinition, WriteTransaction};
@@ -38,22 +38,22 @@ struct Entry {
 }
 
 impl Page {
-    fn read(bytes: &[u8]) -> Stored<Self> {
+    fn read(bytes: &[u8]) -> StoreResult<Self> {
         postcard::from_bytes(bytes).map_err(|error| StoreError::Damaged(format!("a page of events: {error}")))
     }
 
-    fn bytes(&self) -> Stored<Vec<u8>> {
+    fn bytes(&self) -> StoreResult<Vec<u8>> {
         postcard::to_stdvec(self).map_err(|error| StoreError::Unavailable(error.to_string()))
     }
 }
 
-pub fn create(transaction: &WriteTransaction) -> Stored<()> {
+pub fn create(transaction: &WriteTransaction) -> StoreResult<()> {
     transaction.open_table(PAGES)?;
     transaction.open_table(RUNS)?;
     Ok(())
 }
 
-pub fn append(transaction: &WriteTransaction, batch: &Batch) -> Stored<()> {
+pub fn append(transaction: &WriteTransaction, batch: &Batch) -> StoreResult<()> {
     let (mut table, mut runs) = (transaction.open_table(PAGES)?, transaction.open_table(RUNS)?);
     let mut numbers = transaction.open_table(NUMBERS)?;
     let (last, mut bytes) = (number(&numbers, LAST_EVENT)?, number(&numbers, EVENT_BYTES)?);
@@ -134,7 +134,7 @@ pub fn append(transaction: &WriteTransaction, batch: &Batch) -> Stored<()> {
     Ok(())
 }
 
-pub fn search(transaction: &ReadTransaction, query: &EventQuery) -> Stored<Vec<StoredEvent>> {
+pub fn search(transaction: &ReadTransaction, query: &EventQuery) -> StoreResult<Vec<StoredEvent>> {
     let (table, runs) = (transaction.open_table(PAGES)?, transaction.open_table(RUNS)?);
     let wanted = query.after.map_or(0, |after| after.saturating_add(1))..query.before.unwrap_or(u64::MAX);
     let mut found = Vec::new();
@@ -210,7 +210,7 @@ pub fn search(transaction: &ReadTransaction, query: &EventQuery) -> Stored<Vec<S
 }
 
 /// Drops whole runs from the oldest on, while one is too old or the total too large.
-pub fn trim(transaction: &WriteTransaction, oldest: Millis, max_bytes: u64) -> Stored<()> {
+pub fn trim(transaction: &WriteTransaction, oldest: Millis, max_bytes: u64) -> StoreResult<()> {
     let (mut table, mut runs) = (transaction.open_table(PAGES)?, transaction.open_table(RUNS)?);
     let mut numbers = transaction.open_table(NUMBERS)?;
     let mut bytes = number(&numbers, EVENT_BYTES)?;

@@ -1,7 +1,7 @@
 //! Reaching PostgreSQL: the URL, TLS, the schema's version, and listening for commits.
 
 use crate::base::tls::Roots;
-use crate::state::store::{StoreError, Stored};
+use crate::state::store::{StoreError, StoreResult};
 use deadpool_postgres::{Manager, Pool};
 use futures_util::future::poll_fn;
 use std::sync::Arc;
@@ -28,7 +28,7 @@ pub struct Server {
 
 impl Server {
     /// TLS is always verified, and off only on this machine or where the URL says so.
-    pub fn new(url: &str, roots: &Roots) -> Stored<Self> {
+    pub fn new(url: &str, roots: &Roots) -> StoreResult<Self> {
         let url = url
             .replace("sslmode=verify-full", "sslmode=require")
             .replace("sslmode=verify-ca", "sslmode=require");
@@ -51,14 +51,14 @@ impl Server {
         Ok(Self { config, tls: MakeRustlsConnect::new(roots.client()) })
     }
 
-    pub fn pool(&self, size: usize) -> Stored<Pool> {
+    pub fn pool(&self, size: usize) -> StoreResult<Pool> {
         let pool = Pool::builder(Manager::new(self.config.clone(), self.tls.clone())).max_size(size).build();
         pool.map_err(|error| StoreError::Unavailable(error.to_string()))
     }
 
     /// Rings `news` after each commit. The same connection holds the replica's id, since two journals
     /// under one id would each take the other's events for its own.
-    pub async fn listen(self, replica: String, news: Arc<Notify>) -> Stored<AbortOnDropHandle<()>> {
+    pub async fn listen(self, replica: String, news: Arc<Notify>) -> StoreResult<AbortOnDropHandle<()>> {
         let started = Instant::now();
         let mut listener = loop {
             match self.listener(&replica, &news).await? {
@@ -90,7 +90,7 @@ impl Server {
         &self,
         replica: &str,
         news: &Arc<Notify>,
-    ) -> Stored<((Client, AbortOnDropHandle<()>), bool)> {
+    ) -> StoreResult<((Client, AbortOnDropHandle<()>), bool)> {
         let ((client, mut connection), news) =
             (self.config.connect(self.tls.clone()).await?, Arc::clone(news));
         let hearing = AbortOnDropHandle::new(tokio::spawn(async move {
@@ -108,7 +108,7 @@ impl Server {
 }
 
 /// Replicas that start together take turns, and all but the first find nothing to do.
-pub async fn migrate(client: &mut deadpool_postgres::Client) -> Stored<()> {
+pub async fn migrate(client: &mut deadpool_postgres::Client) -> StoreResult<()> {
     let transaction = client.transaction().await?;
     transaction
         .batch_execute(

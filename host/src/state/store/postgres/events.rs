@@ -1,7 +1,9 @@
 //! Events in PostgreSQL. Batches take turns, so events become visible in the order of their numbers.
 
 use super::{execute, query, signed, text};
-use crate::state::store::{Batch, EventHead, EventQuery, Flags, Outcome, StoreError, Stored, StoredEvent};
+use crate::state::store::{
+    Batch, EventHead, EventQuery, Flags, Outcome, StoreError, StoreResult, StoredEvent,
+};
 use callgate_core::Millis;
 use callgate_core::globs::Globs;
 use callgate_core::verdict::Verdict;
@@ -10,7 +12,7 @@ use std::collections::{BTreeSet, HashMap};
 
 const TRIMMED_AT_ONCE: i64 = 20_000;
 
-pub async fn append(transaction: &Transaction<'_>, replica: &str, batch: &Batch) -> Stored<()> {
+pub async fn append(transaction: &Transaction<'_>, replica: &str, batch: &Batch) -> StoreResult<()> {
     let turn = "select value from callgate_numbers where name = 'last event' for update";
     let mut last: i64 = query(transaction, turn, &[]).await?.first().map_or(0, |row| row.get(0));
     let taken =
@@ -94,7 +96,7 @@ pub async fn append(transaction: &Transaction<'_>, replica: &str, batch: &Batch)
     execute(transaction, "update callgate_numbers set value = $1 where name = 'last event'", &[&last]).await
 }
 
-pub async fn search(client: &Client, wanted: &EventQuery) -> Stored<Vec<StoredEvent>> {
+pub async fn search(client: &Client, wanted: &EventQuery) -> StoreResult<Vec<StoredEvent>> {
     let names = match wanted.tool.is_some() || wanted.principal.is_some() {
         true => query(client, "select name from callgate_names", &[]).await?,
         false => Vec::new(),
@@ -157,7 +159,7 @@ pub async fn search(client: &Client, wanted: &EventQuery) -> Stored<Vec<StoredEv
 }
 
 /// Drops some of the oldest events if they are too old or the total too large, and says whether it did.
-pub async fn trim(client: &Client, oldest: Millis, max_bytes: u64) -> Stored<bool> {
+pub async fn trim(client: &Client, oldest: Millis, max_bytes: u64) -> StoreResult<bool> {
     let rows = query(
         client,
         "with front as (

@@ -1,0 +1,4 @@
+//! What has happened: events, the audit trail, totals and anomalies.
+
+pub mod events;
+pub mod insights;

@@ -1,0 +1,137 @@
+//! The tasks that run for as long as the gateway does.
+
+use crate::api::error::ApiResult;
+use crate::base::config::Config;
+use crate::base::config::watch::Watcher;
+use crate::base::listener::Listener;
+use crate::manage::access::secrets;
+use crate::manage::activity::insights;
+use crate::manage::skills::detect;
+use crate::runtime::Gateway;
+use crate::runtime::Runtime;
+use crate::runtime::reload;
+use crate::runtime::replicas;
+use crate::runtime::sink;
+use std::time::Duration;
+
+const TIDY_EVERY: Duration = Duration::from_secs(10);
+const SWEEP_EVERY: Duration = Duration::from_secs(2);
+const SETTLING: Duration = Duration::from_secs(1);
+
+pub async fn follow_config(
+    runtime: &Runtime,
+    mut watcher: Watcher,
+    mut hangups: tokio::signal::unix::Signal,
+    listeners: [std::sync::Weak<Listener>; 2],
+) {
+    loop {
+        let is_retry = tokio::select! {
+            () = watcher.changed() => false,
+            _ = hangups.recv() => false,
+            () = super::reload_failure::retry_is_due(runtime) => true,
+        };
+        if is_retry && !watcher.is_settled() {
+            // The file that is being written takes the place of the one that failed.
+            let _ = tokio::time::timeout(SETTLING, watcher.changed()).await;
+            if !watcher.is_settled() {
+                continue;
+            }
+        }
+        // A file that only the new config names is watched even if it is what makes the reload fail.
+        let running = runtime.context.config();
+        let mut files = running.files();
+        files.extend(Config::load(Some(&running.source.path)).iter().flat_map(Config::files));
+        watcher = Watcher::new(files);
+        if reload::reload(runtime, is_retry).await.is_err() && is_retry {
+            continue;
+        }
+        let config = runtime.context.config();
+        for (listener, tls) in
+            listeners.iter().filter_map(std::sync::Weak::upgrade).zip([&config.tls, &config.admin_tls])
+        {
+            listener
+                .load_certificate(tls.as_ref())
+                .unwrap_or_else(|cause| tracing::error!("the earlier certificate stays: {cause}"));
+        }
+    }
+}
+
+pub async fn tidy(runtime: &Runtime, gateway: &Gateway) {
+    loop {
+        tokio::time::sleep(if runtime.context.store.is_failing() {
+            Duration::from_secs(1)
+        } else {
+            TIDY_EVERY
+        })
+        .await;
+        gateway.tidy();
+        if let Err(error) = drop_expired(runtime).await {
+            tracing::error!("cannot drop what has expired: {error}");
+        }
+    }
+}
+
+pub async fn refresh_identity(runtime: &Runtime) {
+    runtime.context.identity.run(&runtime.context.egress, || runtime.context.config().oidc.clone()).await;
+}
+
+pub async fn feed_sink(runtime: &Runtime) {
+    let catch_up = || async {
+        while sink::feed_sink(runtime).await.map_err(|error| error.to_string())? {}
+        Ok(())
+    };
+    every_second("write to `event_sink`", catch_up).await;
+}
+
+pub async fn export_spans(runtime: &Runtime) {
+    every_second("export spans", || send_spans(runtime)).await;
+}
+
+/// A failure is logged when it begins, not each time.
+async fn every_second<F: Future<Output = Result<(), String>>>(what: &str, chore: impl Fn() -> F) {
+    let mut last = Ok(());
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let done = chore().await;
+        if let (Ok(()), Err(cause)) = (&last, &done) {
+            tracing::warn!("cannot {what}: {cause}");
+        }
+        last = done;
+    }
+}
+
+pub async fn sweep(runtime: &Runtime) {
+    loop {
+        let started = std::time::Instant::now();
+        if let Err(error) = detect::sweep_watched_folders(&runtime.context).await {
+            tracing::error!("cannot look through the watched folders: {error}");
+        }
+        // Large folders are looked through less often. A call that names a skill checks it anyway.
+        tokio::time::sleep(SWEEP_EVERY.max((50 * started.elapsed()).min(Duration::from_secs(30)))).await;
+    }
+}
+
+pub async fn drop_expired(runtime: &Runtime) -> ApiResult<()> {
+    let (now, events) = (crate::base::clock::now(), runtime.context.config().events.clone());
+    runtime.context.pipeline.counters.forget_expired(now);
+    if replicas::leads(runtime, |_| true) {
+        runtime.context.store.expire(now, events.max_age.millis(), events.max_size.0 as u64).await?;
+        let forgotten = runtime.context.store.transact(|change| {
+            change.forget_expired();
+            ApiResult::Ok(())
+        });
+        forgotten.await?;
+    }
+    insights::current_insights(&runtime.context).await.map(drop)
+}
+
+/// Sends the spans that wait, or drops them if the collector does not take them.
+pub async fn send_spans(runtime: &Runtime) -> Result<(), String> {
+    let Some(otlp) = runtime.context.config().otlp.clone() else { return Ok(()) };
+    let headers =
+        otlp.headers.into_iter().map(|(name, value)| Ok((name, secrets::expand(&runtime.context, &value)?)));
+    runtime
+        .tracer
+        .export(&runtime.context.egress, &otlp.endpoint, headers.collect::<Result<_, String>>()?)
+        .await
+}

@@ -1,0 +1,237 @@
+//! Builds each server's part of a registry, and starts and stops servers to match.
+
+use super::prober::Prober;
+use crate::api::logins::LoginView;
+use crate::base::clock::now;
+use crate::base::config::Config;
+use crate::base::config::OauthGrant;
+use crate::base::config::ServerConfig;
+use crate::engine::registry::Catalog;
+use crate::engine::registry::GoverningSkill;
+use crate::engine::registry::LoginState;
+use crate::engine::registry::Vitals;
+use crate::engine::registry::{Registry, Server};
+use crate::manage::servers::launch::{launch, server_configs};
+use crate::proxy::upstream::IsolationKey;
+use crate::proxy::upstream::Upstream;
+use crate::proxy::upstream::Upstreams;
+use crate::state::store::LoginRecord;
+use crate::state::store::SecretRecord;
+use crate::state::store::ServerRecord;
+use crate::state::store::{State, Table};
+use callgate_core::baseline::Definitions;
+use callgate_core::baseline::Fingerprint;
+use callgate_core::baseline::SchemaStatus;
+use callgate_core::skill::SkillId;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+pub struct RunningServers {
+    prober: Arc<Prober>,
+    by_name: HashMap<Arc<str>, RunningServer>,
+    /// Their probes begin once a registry has them.
+    unprobed: Vec<Arc<Upstream>>,
+}
+
+/// One enabled server's connections, and what they were made from.
+struct RunningServer {
+    upstream: Option<Arc<Upstream>>,
+    vitals: Arc<Vitals>,
+    config: Arc<Config>,
+    record: Arc<ServerRecord>,
+    secrets: Table<SecretRecord>,
+}
+
+impl RunningServers {
+    pub fn new(prober: Prober) -> Self {
+        Self { prober: Arc::new(prober), by_name: HashMap::new(), unprobed: Vec::new() }
+    }
+
+    pub fn reconcile(
+        &mut self,
+        config: &Arc<Config>,
+        state: &State,
+        earlier: &Registry,
+    ) -> BTreeMap<Arc<str>, Arc<Server>> {
+        let upstreams = Arc::clone(&self.prober.context.upstreams);
+        let mut servers = BTreeMap::new();
+        for (name, own) in server_configs(config, state) {
+            let mut server = server_view(name, own, config, state, earlier.servers.get(name));
+            if server.is_enabled() {
+                server.vitals = self.keep_running(&server, config, state);
+                if let Some((earlier, upstream)) = earlier.servers.get(name).zip(upstreams.get(name)) {
+                    follow_baseline(&upstream, earlier, &server);
+                }
+            }
+            servers.insert(Arc::clone(&server.name), Arc::new(server));
+        }
+        let unwanted =
+            self.by_name.extract_if(|name, _| servers.get(name).is_none_or(|server| !server.is_enabled()));
+        for upstream in unwanted.filter_map(|(_, running)| running.upstream) {
+            upstream.stop(servers.contains_key(&upstream.name));
+        }
+        upstreams.serve(self.by_name.values().filter_map(|running| running.upstream.clone()));
+        if !Arc::ptr_eq(&earlier.state.logins, &state.logins) {
+            end_old_logins(&upstreams, earlier, state);
+        }
+        servers
+    }
+
+    pub fn begin_probes(&mut self) {
+        self.unprobed.drain(..).for_each(|upstream| self.prober.keep_probing(upstream));
+    }
+
+    /// Calls under way finish, and the next registry starts it anew.
+    pub fn stop(&mut self, name: &str) {
+        if let Some(upstream) = self.by_name.remove(name).and_then(|running| running.upstream) {
+            upstream.stop(false);
+        }
+    }
+
+    /// Starts the server anew if the way to it has changed, since no earlier probe speaks for it then.
+    fn keep_running(&mut self, server: &Server, config: &Arc<Config>, state: &State) -> Arc<Vitals> {
+        let earlier = self.by_name.get(&server.name);
+        let is_same = earlier.is_some_and(|earlier| {
+            Arc::ptr_eq(&earlier.config, config)
+                && Arc::ptr_eq(&earlier.secrets, &state.secrets)
+                && earlier.record.registration == server.record.registration
+        });
+        if let Some(earlier) = earlier.filter(|_| is_same) {
+            return Arc::clone(&earlier.vitals);
+        }
+        let wanted = launch(&self.prober.context, server, config, state, true);
+        let is_launched_alike = |earlier: &&RunningServer| {
+            earlier.upstream.as_ref().is_some_and(|upstream| Ok(&upstream.launch) == wanted.as_ref())
+        };
+        let (upstream, vitals) = match earlier.filter(is_launched_alike) {
+            Some(earlier) => (earlier.upstream.clone(), Arc::clone(&earlier.vitals)),
+            None => {
+                self.stop(&server.name);
+                let vitals = Arc::new(Vitals::default());
+                let wanted = wanted.map_err(|cause| vitals.failed(cause, now())).ok();
+                let observer = Some(Arc::clone(&self.prober) as _);
+                let upstream =
+                    wanted.map(|launch| self.prober.context.upstreams.start(server, launch, observer));
+                self.unprobed.extend(upstream.clone());
+                (upstream, vitals)
+            }
+        };
+        let running = RunningServer {
+            upstream,
+            vitals: Arc::clone(&vitals),
+            config: Arc::clone(config),
+            record: Arc::clone(&server.record),
+            secrets: Arc::clone(&state.secrets),
+        };
+        self.by_name.insert(Arc::clone(&server.name), running);
+        vitals
+    }
+}
+
+/// Brings a server's connections in line with a decision about it, made here or on another replica.
+fn follow_baseline(upstream: &Upstream, earlier: &Server, server: &Server) {
+    let is_verified = |server: &Server| server.record.pin.status() == SchemaStatus::Verified;
+    let has_new_baseline = earlier.catalog.digest.is_some()
+        && earlier.catalog.digest != server.catalog.digest
+        && earlier.lens == server.lens;
+    let is_reopened =
+        is_verified(server) && !is_verified(earlier) && earlier.record.pin.status() != SchemaStatus::Unknown;
+    if has_new_baseline || is_reopened {
+        upstream.retire(|_, listed| Some(listed.digest(&server.lens)) != server.catalog.digest);
+    }
+    // The last probe kept only the tools that the earlier filter let through.
+    if earlier.lens.tools != server.lens.tools {
+        upstream.probe_wanted.notify_one();
+    }
+}
+
+/// Ends each connection whose session and list belong to a login that is gone or replaced.
+fn end_old_logins(upstreams: &Upstreams, earlier: &Registry, state: &State) {
+    let is_over = |(id, login): &(&String, &Arc<LoginRecord>)| {
+        state.logins.get(*id).is_none_or(|now| now.created_at != login.created_at)
+    };
+    // Somebody who tried before logging in must not wait out that failure's backoff.
+    for (server, person) in state
+        .logins
+        .keys()
+        .filter(|id| !earlier.state.logins.contains_key(*id))
+        .filter_map(|id| id.split_once('/'))
+    {
+        upstreams
+            .get(server)
+            .iter()
+            .for_each(|upstream| upstream.release(&IsolationKey::User(person.into())));
+    }
+    for (id, login) in earlier.state.logins.iter().filter(is_over) {
+        let LoginView { server, user, .. } = LoginView::of(id, login);
+        let Some((server, upstream)) = earlier.servers.get(&*server).zip(upstreams.get(&server)) else {
+            continue;
+        };
+        if user == server.config.baseline_user {
+            upstream.release(&IsolationKey::Shared);
+        }
+        if let Some(person) = user.map(Arc::from) {
+            server.vitals.set_personal(&person, None);
+            upstream.release(&IsolationKey::User(person));
+        }
+    }
+}
+
+fn server_view(
+    name: &str,
+    own: &ServerConfig,
+    config: &Config,
+    state: &State,
+    earlier: Option<&Arc<Server>>,
+) -> Server {
+    let record = state.servers.get(name).cloned().unwrap_or_default();
+    let lens = record.lens(own);
+    let same = |pick: fn(&ServerRecord) -> Option<&Arc<Definitions>>| {
+        earlier.filter(|earlier| {
+            earlier.lens == lens && pick(&earlier.record).map(Arc::as_ptr) == pick(&record).map(Arc::as_ptr)
+        })
+    };
+    let catalog = match same(|record| record.pin.baseline()) {
+        Some(earlier) => Arc::clone(&earlier.catalog),
+        None => Arc::new(
+            record
+                .pin
+                .baseline()
+                .map_or_else(Catalog::default, |baseline| Catalog::new(name, baseline, &lens)),
+        ),
+    };
+    let live_digest = match same(|record| record.pin.live()) {
+        Some(earlier) => earlier.live_digest,
+        None if record.pin.unapproved().is_none() => catalog.digest,
+        None => record.pin.live().map(|live| Fingerprint::of(live, &lens).digest),
+    };
+    let id = SkillId::server(name);
+    let skill = state.skill(&id).map(|record| &record.skill);
+    let login = state.logins.get(&LoginRecord::id(name, own.baseline_user.as_deref()));
+    let needs_person =
+        own.logs_in() && own.oauth.as_ref().is_none_or(|oauth| oauth.grant == OauthGrant::AuthorizationCode);
+    Server {
+        name: earlier.map_or_else(|| name.into(), |earlier| Arc::clone(&earlier.name)),
+        config: earlier
+            .filter(|earlier| *earlier.config == *own)
+            .map_or_else(|| Arc::new(own.clone()), |earlier| Arc::clone(&earlier.config)),
+        declared: config.servers.contains_key(name),
+        skill: GoverningSkill::of(id, state),
+        flagged: skill
+            .into_iter()
+            .flat_map(|skill| skill.withheld())
+            .map(|(kind, name)| (kind, name.to_owned()))
+            .collect(),
+        vitals: Arc::default(),
+        probe_interval: config.probe_interval.millis(),
+        login: needs_person.then_some(match login {
+            None => LoginState::Missing,
+            Some(login) if login.expired => LoginState::Expired,
+            Some(_) => LoginState::Valid,
+        }),
+        record,
+        lens,
+        catalog,
+        live_digest,
+    }
+}
