@@ -110,9 +110,7 @@ impl Admin {
         let based_on =
             Precondition::from_headers(header("if-match"), header("if-none-match")).map_err(refusal)?;
         let input = match route.takes_body() {
-            true => listener::read_body(body, MOST_BYTES)
-                .await
-                .map_err(|(status, cause)| problem(status, cause))?,
+            true => listener::read_body(body, MOST_BYTES).await.map_err(|refusal| refusal.to_response())?,
             false => head.uri.query().unwrap_or_default().into(),
         };
         let id = percent_encoding::percent_decode_str(id).decode_utf8_lossy().into_owned();

@@ -1,4 +1,5 @@
 //! Carries MCP between clients and servers. It never changes a record.
 
 pub mod downstream;
+pub mod era;
 pub mod upstream;

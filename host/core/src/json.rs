@@ -5,17 +5,19 @@ pub mod canonical;
 mod parse;
 mod pointer;
 mod redact;
+mod rewrite;
 #[cfg(test)]
 pub(crate) mod tests;
 mod walk;
 mod write;
 
-pub use parse::{MAX_DEPTH, ParseError};
+pub use parse::{MAX_DEPTH, ParseError, Problem};
 pub use pointer::{Resolver, escape_token, tokens};
 pub use redact::{Redacted, Redaction, RedactionError, redact};
+pub use rewrite::{is_well_formed, rewrite_scalars, unescaped};
 use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
-pub use walk::{Span, TextKind, Walk};
+pub use walk::{TextKind, TextSpan, Walk};
 pub use write::{Object, array, escape_invisible, on_one_line, quote};
 
 #[derive(Debug)]
@@ -48,12 +50,12 @@ pub enum Kind {
 impl Document {
     /// Indexes everything, and refuses duplicate keys and unpaired surrogates.
     pub fn parse(text: impl Into<String>) -> Result<Self, ParseError> {
-        Self::parse_or_return(text.into()).map_err(|(error, _)| error)
+        Self::parse_at_most(text.into(), usize::MAX).map_err(|(error, _)| error)
     }
 
-    /// Like [`parse`](Self::parse), but a failure gives the text back.
-    pub fn parse_or_return(text: String) -> Result<Self, (ParseError, String)> {
-        match parse::index(&text, None) {
+    /// Like [`parse`](Self::parse), with a bound on the index. A failure gives the text back.
+    pub fn parse_at_most(text: String, most_values: usize) -> Result<Self, (ParseError, String)> {
+        match parse::index(&text, None, most_values) {
             Ok(nodes) => Ok(Self { text, nodes }),
             Err(error) => Err((error, text)),
         }
@@ -61,7 +63,7 @@ impl Document {
 
     /// Checks all the syntax but indexes only the outer `levels`, for text that is passed on whole.
     pub fn outline(text: String, levels: usize) -> Result<Self, ParseError> {
-        Ok(Self { nodes: parse::index(&text, Some(levels))?, text })
+        Ok(Self { nodes: parse::index(&text, Some(levels), usize::MAX)?, text })
     }
 
     pub fn root(&self) -> Value<'_> {

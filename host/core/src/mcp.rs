@@ -51,14 +51,6 @@ impl Revision {
     pub fn name(self) -> &'static str {
         ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"][self as usize]
     }
-
-    pub fn is_modern(self) -> bool {
-        self >= Self::MODERN
-    }
-
-    pub fn has_batches(self) -> bool {
-        self <= Self::March2025
-    }
 }
 
 /// A log level, by its place from `debug` up.
@@ -92,8 +84,15 @@ impl ClientFeature {
     pub const ALL: [Self; 3] = [Self::Sampling, Self::Elicitation, Self::Roots];
 
     pub fn of_method(method: &str) -> Option<Self> {
-        let methods = ["sampling/createMessage", "elicitation/create", "roots/list"];
-        methods.iter().position(|known| *known == method).map(|index| Self::ALL[index])
+        Self::ALL.into_iter().find(|feature| feature.method() == method)
+    }
+
+    pub fn method(self) -> &'static str {
+        match self {
+            Self::Sampling => "sampling/createMessage",
+            Self::Elicitation => "elicitation/create",
+            Self::Roots => "roots/list",
+        }
     }
 
     pub fn name(self) -> &'static str {

@@ -62,9 +62,8 @@ pub async fn session(context: &Context, request: Request<Incoming>) -> Result<Re
             {
                 return Err(problem(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send application/json"));
             }
-            let body = listener::read_body(body, SIGN_IN_BYTES)
-                .await
-                .map_err(|(status, cause)| problem(status, cause))?;
+            let body =
+                listener::read_body(body, SIGN_IN_BYTES).await.map_err(|refusal| refusal.to_response())?;
             let session = match serde_json::from_slice(&body) {
                 Ok(SignIn::Token(token)) => {
                     sessions::sign_in(

@@ -20,7 +20,7 @@ pub struct HoldView {
     pub tool: String,
     /// The folder in which it acts, if an approval holds only there.
     pub project: Option<String>,
-    /// As they would be sent. A list has null for those over 64 KiB.
+    /// As they would be sent. A list has null for those over 64 KiB. Once the hold is settled, those over 16 KiB are a summary.
     #[schemars(with = "serde_json::Value")]
     pub arguments: Option<Shared>,
     pub reason: String,

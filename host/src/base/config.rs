@@ -3,6 +3,7 @@
 mod changes;
 mod check;
 mod expand;
+mod limits;
 pub mod lock;
 mod policy;
 mod secrecy;
@@ -19,6 +20,7 @@ pub use check::check_name;
 use etcetera::BaseStrategy;
 pub use expand::{Expansion, PROJECT};
 use ipnet::IpNet;
+pub use limits::{Limits, MemoryPart};
 pub use policy::{
     Bindings, CandidateConfig, Capability, PolicyConfig, PolicyLimits, PolicyMode, Risk, Selector, Settings,
 };
@@ -123,15 +125,6 @@ pub enum LogFormat {
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Limits {
-    /// One request from an agent.
-    pub request: Bytes,
-    /// One message from a server.
-    pub reply: Bytes,
-}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
 pub struct EventsConfig {
     pub max_age: Period,
     pub max_size: Bytes,
@@ -188,12 +181,6 @@ impl Default for Config {
             require_signed: false,
             source: Source::default(),
         }
-    }
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self { request: Bytes(8 << 20), reply: Bytes(32 << 20) }
     }
 }
 

@@ -6,6 +6,8 @@ mod events;
 mod fetch;
 mod guard;
 
+use crate::base::budget::OverBudget;
+use crate::base::budget::ReplyRoom;
 use bytes::Bytes;
 pub use dial::Egress;
 pub use events::{Decoder, EventStream, ServerEvent};
@@ -31,15 +33,18 @@ pub struct EgressError {
     pub cause: String,
     /// The other side may have received the request.
     pub sent: bool,
+    /// The message is too large, or has no room, so reading it again would not help.
+    pub is_past_limit: bool,
+    pub over_budget: Option<OverBudget>,
 }
 
 impl EgressError {
     pub fn unsent(cause: impl ToString) -> Self {
-        Self { cause: cause.to_string(), sent: false }
+        Self { cause: cause.to_string(), sent: false, is_past_limit: false, over_budget: None }
     }
 
     pub fn sent(cause: impl ToString) -> Self {
-        Self { cause: cause.to_string(), sent: true }
+        Self { cause: cause.to_string(), sent: true, is_past_limit: false, over_budget: None }
     }
 }
 
@@ -92,6 +97,8 @@ pub struct Reply {
     pub status: StatusCode,
     pub headers: HeaderMap,
     body: Incoming,
+    /// Where its bytes count, if they are for a caller.
+    pub room: Option<Arc<ReplyRoom>>,
     /// Goes back to the pool once the body has been read.
     connection: Option<(Sender, Arc<Channel>)>,
 }
@@ -174,6 +181,7 @@ impl Channel {
                 Ok(response) => {
                     let (head, body) = response.into_parts();
                     return Ok(Reply {
+                        room: None,
                         status: head.status,
                         headers: head.headers,
                         body,
@@ -224,14 +232,24 @@ impl Reply {
 
     pub async fn bytes(&mut self, limit: usize) -> Result<Vec<u8>, EgressError> {
         let announced = self.body.size_hint().lower() as usize;
-        let mut bytes = Vec::with_capacity(announced.min(limit));
+        let most = self.body.size_hint().exact().map_or(limit, |exact| exact as usize);
+        let mut bytes = Vec::new();
         while announced.max(bytes.len()) <= limit {
-            match self.chunk().await? {
-                Some(chunk) => bytes.extend_from_slice(&chunk),
-                None => return Ok(bytes),
-            }
+            self.make_room(announced.max(bytes.len()), most).await?;
+            bytes.reserve(announced.saturating_sub(bytes.len()));
+            let Some(chunk) = self.chunk().await? else {
+                self.room.iter().for_each(|room| room.settle(bytes.len()));
+                return Ok(bytes);
+            };
+            bytes.extend_from_slice(&chunk);
         }
         Err(too_large(limit))
+    }
+
+    /// Nothing more is read until there is room, which holds back the sender.
+    async fn make_room(&mut self, least: usize, most: usize) -> Result<(), EgressError> {
+        let Some(room) = &self.room else { return Ok(()) };
+        Ok(room.reserve(least, most).await?)
     }
 
     pub async fn text(&mut self, limit: usize) -> Result<String, EgressError> {
@@ -244,8 +262,12 @@ fn into_text(bytes: Vec<u8>) -> Result<String, EgressError> {
 }
 
 pub fn too_large(limit: usize) -> EgressError {
-    EgressError::sent(format!(
-        "it sent a message larger than the limit of {}",
-        crate::base::config::Bytes(limit)
-    ))
+    let cause = format!("it sent a message larger than the limit of {}", crate::base::config::Bytes(limit));
+    EgressError { is_past_limit: true, ..EgressError::sent(cause) }
+}
+
+impl From<OverBudget> for EgressError {
+    fn from(refusal: OverBudget) -> Self {
+        Self { is_past_limit: true, over_budget: Some(refusal.clone()), ..Self::sent(refusal) }
+    }
 }

@@ -1,6 +1,7 @@
 //! What both listeners share: accepting, TLS, the checks on `Host` and `Origin`, and bodies.
 
 use crate::base::config::{Bytes as Size, Config, TlsConfig};
+use crate::base::offload;
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
@@ -163,7 +164,7 @@ pub fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 }
 
 /// Reads a request's body, refusing one past the limit as soon as that is known.
-pub async fn read_body(mut body: Incoming, limit: Size) -> Result<Vec<u8>, (StatusCode, String)> {
+pub async fn read_body(mut body: Incoming, limit: Size) -> Result<Vec<u8>, Problem> {
     let announced = body.size_hint().lower() as usize;
     let mut bytes = Vec::with_capacity(announced.min(256 << 10));
     let reading = async {
@@ -173,21 +174,28 @@ pub async fn read_body(mut body: Incoming, limit: Size) -> Result<Vec<u8>, (Stat
                     frame.data_ref().into_iter().for_each(|data| bytes.extend_from_slice(data))
                 }
                 Some(Err(_)) => {
-                    return Err((StatusCode::BAD_REQUEST, "the request was cut short".to_owned()));
+                    return Err(Problem::new(StatusCode::BAD_REQUEST, "the request was cut short"));
                 }
                 None => return Ok(()),
             }
         }
-        // A client that is cut off while it still writes never reads why.
-        let discarding = async move { while let Some(Ok(_)) = body.frame().await {} };
-        tokio::spawn(tokio::time::timeout(DISCARD_TIMEOUT, discarding));
-        Err((StatusCode::PAYLOAD_TOO_LARGE, format!("the request is larger than the limit of {limit}")))
+        discard(body);
+        Err(Problem::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the request is larger than the limit of {limit}"),
+        ))
     };
     let read = tokio::time::timeout(BODY_TIMEOUT, reading).await;
     read.unwrap_or_else(|_| {
-        Err((StatusCode::REQUEST_TIMEOUT, "the request took too long to arrive".to_owned()))
+        Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the request took too long to arrive"))
     })
     .map(|()| bytes)
+}
+
+/// A client that is cut off while it still writes never reads why.
+pub fn discard(mut body: Incoming) {
+    let discarding = async move { while let Some(Ok(_)) = body.frame().await {} };
+    tokio::spawn(tokio::time::timeout(DISCARD_TIMEOUT, discarding));
 }
 
 pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
@@ -197,7 +205,7 @@ pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<B
     response
 }
 
-pub fn json(status: StatusCode, text: String) -> Response {
+pub fn json(status: StatusCode, text: impl Into<Bytes>) -> Response {
     respond(status, "application/json", text)
 }
 
@@ -207,7 +215,7 @@ pub fn file(file: std::fs::File) -> Response {
     let length = file.metadata().map_or(0, |file| file.len());
     let chunks = futures_util::stream::iter(std::iter::from_fn(move || {
         let mut chunk = Vec::new();
-        tokio::task::block_in_place(|| (&file).take(256 << 10).read_to_end(&mut chunk))
+        offload::blocking(|| (&file).take(256 << 10).read_to_end(&mut chunk))
             .ok()
             .filter(|read| *read > 0)?;
         Some(Ok(hyper::body::Frame::data(Bytes::from(chunk))))

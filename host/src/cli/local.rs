@@ -3,6 +3,7 @@
 use super::api::{channel, variable};
 use crate::base::config::Config;
 use crate::base::egress::{Channel, Outbound};
+use crate::base::offload;
 use crate::manage::access::keys::AGENT_FILE;
 use crate::proxy::downstream::LOCAL_HEADER;
 use crate::state::workspace::{self, Presence};
@@ -73,7 +74,7 @@ impl Link {
 /// Starts a gateway that outlives this process. Clients that race to do so take turns.
 pub async fn start(config: &Config) -> Result<Presence> {
     workspace::create_folder(&config.data_dir)?;
-    let _turn = tokio::task::block_in_place(|| workspace::lock(&config.data_dir.join("start.lock")))?;
+    let _turn = offload::blocking(|| workspace::lock(&config.data_dir.join("start.lock")))?;
     if let Some(presence) = Presence::find(&config.data_dir) {
         return Ok(presence);
     }

@@ -1,5 +1,6 @@
 //! Writing to a terminal. Every piece of foreign text passes through here, and stays text.
 
+use crate::base::offload;
 use anstyle::{AnsiColor, Style};
 use anyhow::{Result, bail};
 use callgate_core::text::{visible, visible_line};
@@ -116,7 +117,7 @@ pub fn ask(question: &str) -> Result<String> {
     let mut answer = String::new();
     write!(anstream::stdout(), "{} ", paint(BOLD, question))?;
     std::io::stdout().flush()?;
-    if tokio::task::block_in_place(|| std::io::stdin().read_line(&mut answer))? == 0 {
+    if offload::blocking(|| std::io::stdin().read_line(&mut answer))? == 0 {
         bail!("the terminal was closed");
     }
     Ok(answer.trim().to_owned())

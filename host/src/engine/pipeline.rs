@@ -8,27 +8,30 @@ mod counting;
 mod inspect;
 mod judge;
 mod record;
+mod release;
 mod route;
 mod usage;
 
+use crate::base::budget::Budgets;
 use crate::base::clock::now;
 use crate::engine::registry::{Published, Registry};
 use crate::state::counters::{Counters, Readings, Refused};
 use crate::state::journal::Journal;
 use crate::state::store::{Outcome, Store, StoreError};
 use approval::Clearance;
-pub use call::{Call, Continuation, Operation, Permit, Target};
+pub use call::{Call, Continuation, Operation, Permit, Purpose, Target};
 pub use caller::{Caller, SelfDispatching};
 use callgate_core::verdict::{Answer, Verdict};
+pub use counting::{judge_on_true_counts, spend_once};
 pub use inspect::{Inspected, Inspection, inspect};
 pub use judge::{EvaluationContext, Judgement, Trace, judge, judge_subject};
 pub use record::Receipt;
+pub use release::{Released, ServerText, Withheld};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 pub use usage::Usage;
 
-const TOO_MANY_COUNTERS: &str = "the policies keep too many counters";
 /// After this many, a call counts and needs approval anew.
 const MOST_ROUND_TRIPS: u32 = 100;
 
@@ -38,6 +41,7 @@ pub struct Pipeline {
     pub journal: Arc<Journal>,
     pub counters: Arc<Counters>,
     pub usage: Usage,
+    pub budgets: Arc<Budgets>,
     /// Ends every wait for a reviewer when the gateway shuts down.
     pub draining: tokio_util::sync::CancellationToken,
 }
@@ -67,6 +71,7 @@ impl Pipeline {
         let amounts = if store.shared().is_some() { Vec::new() } else { store.amounts(None).await? };
         let counters = Arc::new(Counters::restore(amounts));
         Ok(Arc::new(Self {
+            budgets: Budgets::new(&registry.get().config.limits),
             registry,
             store,
             journal,
@@ -98,21 +103,26 @@ impl Pipeline {
             );
             let evaluation =
                 EvaluationContext { now: now(), readings: Arc::new(readings), explaining: false };
-            let mut judgement =
-                self.judge_on_true_counts(&registry, call, &evaluation).await.map_err(cannot_store)?;
+            let mut judgement = counting::judge_on_true_counts(self, &registry, call, &evaluation)
+                .await
+                .map_err(cannot_store)?;
             if self.store.is_failing() {
                 return Err(cannot_store(StoreError::Unavailable("it has been failing".into())));
             }
-            if let Some(denial) = waited_on.as_deref().and_then(|id| self.denial_of(id)) {
+            if let Some(denial) = waited_on.as_deref().and_then(|id| approval::denial_of(self, id)) {
                 judgement.answer = denial;
                 judgement.denied_hold.clone_from(&waited_on);
+            }
+            if call.purpose != Purpose::Perform && judgement.answer.verdict == Verdict::PendingApproval {
+                judgement.answer.verdict = Verdict::Deny;
+                judgement.answer.reason.insert_str(0, "only the call itself can be approved: ");
             }
             let needs_person = judgement.answer.verdict == Verdict::PendingApproval
                 && !continuation.covers(call, &judgement);
             if judgement.answer.verdict != Verdict::Deny
                 && !has_connected
                 && let Some(connecting) = caller.connect()
-                && (!needs_person || self.has_approval(call, &judgement))
+                && (!needs_person || approval::has_approval(self, call, &judgement))
             {
                 connecting.await;
                 has_connected = true;
@@ -124,7 +134,7 @@ impl Pipeline {
                 return Err(Refusal::Denied("the client has gone".into()));
             }
             if needs_person {
-                match Box::pin(self.seek_approval(&registry, call, &judgement, &mut continuation))
+                match Box::pin(approval::seek_approval(self, &registry, call, &judgement, &mut continuation))
                     .await
                     .map_err(cannot_store)?
                 {
@@ -143,7 +153,7 @@ impl Pipeline {
                         let patience =
                             if caller.waits() { registry.config.approval_wait.0 } else { Duration::ZERO };
                         let deadline = *deadline.get_or_insert_with(|| Instant::now() + patience);
-                        if !Box::pin(self.wait_for_decision(&id, deadline, caller)).await {
+                        if !Box::pin(approval::wait_for_decision(self, &id, deadline, caller)).await {
                             return Err(Refusal::Held { id, reason: judgement.answer.reason });
                         }
                         has_connected = false;
@@ -156,11 +166,14 @@ impl Pipeline {
                 return Err(self.refuse(&registry, &judgement).await);
             };
 
-            let amounts = match self.spend(&judgement, &mut continuation).await.map_err(cannot_store)? {
+            let amounts = match counting::spend(self, call, &judgement, &mut continuation)
+                .await
+                .map_err(cannot_store)?
+            {
                 Ok(amounts) => amounts,
                 Err(Refused::OverLimit) => continue,
-                Err(Refused::TooManyCounters) => {
-                    judgement.answer = Answer::host_denial(TOO_MANY_COUNTERS);
+                Err(refusal @ Refused::TooManyCounters) => {
+                    judgement.answer = Answer::host_denial(refusal.to_string());
                     return Err(self.refuse(&registry, &judgement).await);
                 }
             };

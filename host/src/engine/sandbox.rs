@@ -11,7 +11,10 @@ mod inert;
 mod lane;
 pub mod prepare;
 
+use crate::base::budget::Allowance;
+use crate::base::budget::Budget;
 use crate::base::config::{Capability, PolicyLimits};
+use crate::base::offload;
 use crate::base::seal::Key;
 use cache::Cache;
 use callgate_core::digest::Digest;
@@ -34,14 +37,14 @@ mod wit {
 
 pub const MOST_MODULE_BYTES: usize = 64 << 20;
 /// Evaluations that run off the call path at once, of all policies together.
-const POOL_THREADS: usize = 16;
+const POOL_THREADS: Allowance = Allowance { total: 16, share: 4 };
 
 pub struct Sandbox {
     engine: wasmtime::Engine,
     cache: Cache,
     /// The `callgate` binary, which prepares policies as a child.
     program: PathBuf,
-    pool: Arc<Semaphore>,
+    pool: Arc<Budget>,
     preparing: Semaphore,
 }
 
@@ -59,7 +62,7 @@ impl Sandbox {
             engine: engine::serving()?,
             cache: Cache::new(cache_dir, workspace_key.mac("compile cache", b"")),
             program,
-            pool: Arc::new(Semaphore::new(POOL_THREADS)),
+            pool: turns(POOL_THREADS),
             preparing: Semaphore::new(2),
         })
     }
@@ -78,7 +81,7 @@ impl Sandbox {
             grants: recipe.grants.clone(),
             cache: self.cache.clone(),
         };
-        let module = tokio::task::block_in_place(|| Digest::of(recipe.component));
+        let module = offload::blocking(|| Digest::of(recipe.component));
         let bounds =
             serde_json::json!([job.limits.memory, job.limits.configure_fuel, job.grants]).to_string();
         let name = Cache::name(
@@ -86,18 +89,21 @@ impl Sandbox {
             "snapshot",
             [module.as_ref(), job.settings.as_bytes(), bounds.as_bytes()],
         );
-        let artifact = match tokio::task::block_in_place(|| self.cache.read(&name)) {
+        let artifact = match offload::blocking(|| self.cache.read(&name)) {
             Some(artifact) => artifact,
             None => {
                 let _turn = self.preparing.acquire().await;
                 let artifact = prepare::in_child(&self.program, &job, recipe.component).await?;
-                tokio::task::block_in_place(|| self.cache.write(&name, &artifact));
+                offload::blocking(|| self.cache.write(&name, &artifact));
                 artifact
             }
         };
-        let guest =
-            tokio::task::block_in_place(|| Guest::new(&self.engine, &artifact, job, Arc::clone(&self.pool)))?;
+        let guest = offload::blocking(|| Guest::new(&self.engine, &artifact, job, Arc::clone(&self.pool)))?;
         guest.self_test().await?;
         Ok(guest)
     }
+}
+
+fn turns(allowance: Allowance) -> Arc<Budget> {
+    Budget::new("turns on the policy threads", "policies.NAME.limits.timeout", allowance)
 }

@@ -94,8 +94,10 @@ pub async fn revoke_grant(context: &Context, actor: &Principal, id: &str) -> Api
 }
 
 async fn hold_view(context: &Context, hold: &Hold, most_bytes: usize) -> ApiResult<HoldView> {
-    let arguments =
-        Some(context.store.held_arguments(&hold.id).await?).filter(|text| text.len() <= most_bytes);
+    let arguments = match hold.large_bytes <= most_bytes {
+        true => Some(context.store.held_arguments(hold).await?).filter(|text| text.len() <= most_bytes),
+        false => None,
+    };
     let state = context.store.state();
     let skills: Vec<SkillId> = hold.skills.iter().filter_map(|key| SkillId::from_key(key)).collect();
     let findings =
@@ -150,7 +152,7 @@ fn store_decision(change: &mut Transaction, actor: &str, mut hold: Hold, grant: 
         change.put(&id, grant);
         hold = tied;
     }
-    change.put(&hold.id, hold.clone());
+    change.put_hold(hold.clone());
     hold
 }
 

@@ -16,6 +16,7 @@ use crate::api::policies::PolicyView;
 use crate::api::precondition::Precondition;
 use crate::base::clock::now;
 use crate::base::config::{Config, ConfigError, PolicyConfig, PolicyMode, Risk};
+use crate::base::offload;
 use crate::engine::packs::trust::Trust;
 use crate::engine::packs::{self, Pack, Signed, overrides};
 use crate::manage::Context;
@@ -138,7 +139,7 @@ async fn edited_pack(context: &Context, name: &str, edit: PackEdit) -> ApiResult
             let bytes = BASE64_STANDARD.decode(file).map_err(|_| invalid("`pack` is not Base64"))?;
             let signed = Signed { bytes: bytes.into(), signature: edit.signature };
             let admit = || Trust { config: &config, state: &state }.admit(&signed, now());
-            let (pack, signer) = tokio::task::block_in_place(admit)?;
+            let (pack, signer) = offload::blocking(admit)?;
             Verified { pack, signer }
         }
         (None, Some(installed)) => installed_pack(context, installed).await?,

@@ -1,13 +1,14 @@
 //! The agents' listener: authenticate, parse once, then the pipeline, then the upstream.
 
 mod admission;
-mod bridge;
+mod body;
 mod calls;
 mod client;
 mod connections;
 mod evaluate;
 mod lists;
 mod methods;
+mod requests;
 mod resources;
 mod rounds;
 mod sessions;
@@ -97,7 +98,7 @@ impl Gateway {
 
     /// Drops idle sessions and abandoned round trips.
     pub fn tidy(&self) {
-        self.sessions.forget_idle().iter().for_each(|session| self.release_session(session));
+        self.sessions.forget_idle().iter().for_each(|session| sessions::release_session(self, session));
         self.rounds.forget_expired();
     }
 
@@ -129,9 +130,9 @@ impl Gateway {
             .strip_suffix("/callback")
             .and_then(|path| path.strip_prefix(API)?.strip_prefix("/approvals/"));
         if let Some(id) = hold.filter(|_| request.method() == Method::POST).map(str::to_owned) {
-            return Box::pin(self.callback(&id, request)).await;
+            return Box::pin(admission::callback(&self, &id, request)).await;
         }
-        let principal = match self.authenticate(&registry, request.headers(), path).await {
+        let principal = match admission::authenticate(&self, &registry, request.headers(), path).await {
             Ok(principal) => principal,
             Err(refusal) => return refusal,
         };
@@ -143,21 +144,25 @@ impl Gateway {
         let (is_api, path) = path.strip_prefix(API).map_or((false, path), |rest| (true, rest));
         let mut parts = path.trim_end_matches('/').split('/').skip(1);
         match (parts.next(), parts.next(), parts.next(), request.method()) {
-            (Some("mcp"), None, ..) => self.mcp(request, principal, None, is_local).await,
-            (Some("mcp"), Some(name), None, _) => match registry
-                .servers
-                .get(name)
-                .filter(|_| principal.reaches_server(name))
-            {
-                Some(server) => self.mcp(request, principal, Some(Arc::clone(&server.name)), is_local).await,
-                None => {
-                    problem(StatusCode::NOT_FOUND, "there is no such server; `callgate status` lists them")
+            (Some("mcp"), None, ..) => transport::mcp(self, request, principal, None, is_local).await,
+            (Some("mcp"), Some(name), None, _) => {
+                match registry.servers.get(name).filter(|_| principal.reaches_server(name)) {
+                    Some(server) => {
+                        transport::mcp(self, request, principal, Some(Arc::clone(&server.name)), is_local)
+                            .await
+                    }
+                    None => problem(
+                        StatusCode::NOT_FOUND,
+                        "there is no such server; `callgate status` lists them",
+                    ),
                 }
-            },
-            (Some("evaluate"), None, _, &Method::POST) if is_api => {
-                Box::pin(self.evaluate(request, principal, is_local)).await
             }
-            (Some("approvals"), Some(id), None, &Method::GET) if is_api => self.own_hold(&principal, id),
+            (Some("evaluate"), None, _, &Method::POST) if is_api => {
+                Box::pin(evaluate::evaluate(&self, request, principal, is_local)).await
+            }
+            (Some("approvals"), Some(id), None, &Method::GET) if is_api => {
+                evaluate::own_hold(&self, &principal, id)
+            }
             _ => problem(StatusCode::NOT_FOUND, "there is no such route; MCP is at /mcp"),
         }
     }

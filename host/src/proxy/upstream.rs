@@ -13,16 +13,19 @@ mod running;
 mod slot;
 mod stdio;
 
+use crate::base::budget::OverBudget;
 use crate::base::config::Isolation;
 use crate::base::egress::Egress;
 use crate::base::seal::Masker;
+use crate::engine::pipeline::Permit;
 use callgate_core::baseline::Definitions;
-use callgate_core::json::Shared;
 use callgate_core::mcp::Revision;
-pub use connection::{Connection, OnBehalf, Plain};
-pub use exchange::{Exchange, Incoming};
+pub use connection::{Connection, OnBehalf};
+pub use exchange::Exchange;
+pub use inbox::Owner;
 pub use launch::{Launch, LoginWay, Transport};
 pub use listed::Listed;
+pub use listing::{Holdings, ResourceList};
 use parking_lot::Mutex;
 pub use running::Upstreams;
 use slot::Slot;
@@ -70,17 +73,18 @@ pub enum Delivery {
     NotSent,
     /// The request may have run, so it is never sent again.
     Unknown,
+    /// It ran, and its reply was not taken.
+    Ran,
 }
 
 /// What a server said that belongs to no call.
-#[derive(Clone, Debug)]
-pub struct Notice {
+#[derive(Clone)]
+pub struct Broadcast {
     pub server: Arc<str>,
     pub key: IsolationKey,
     /// The only principal that has used the connection, if just one has.
     pub sole_user: Option<Arc<str>>,
-    pub method: String,
-    pub params: Shared,
+    pub notice: crate::proxy::era::from_server::Notice,
 }
 
 #[async_trait::async_trait]
@@ -104,7 +108,7 @@ pub trait Logins: Send + Sync {
 #[derive(Clone)]
 pub struct UpstreamServices {
     pub egress: Arc<Egress>,
-    pub notices: tokio::sync::broadcast::Sender<Notice>,
+    pub notices: tokio::sync::broadcast::Sender<Broadcast>,
     pub logins: Option<Arc<dyn Logins>>,
     /// Holds shutdown until every child is reaped.
     pub tasks: TaskTracker,
@@ -236,8 +240,13 @@ impl Upstream {
         Ok(())
     }
 
-    pub async fn subscribe(self: &Arc<Self>, key: &IsolationKey, uri: &str) -> Result<Subscription, Outage> {
-        self.slot(key)?.subscribe(self, uri).await
+    pub async fn subscribe(
+        self: &Arc<Self>,
+        key: &IsolationKey,
+        permit: Permit,
+    ) -> Result<Subscription, Outage> {
+        let uri = permit.arguments().value().string("uri").unwrap_or_default();
+        self.slot(key)?.subscribe(self, &uri).await
     }
 
     /// Ends a connection once its calls have.
@@ -298,10 +307,18 @@ impl Outage {
 
 impl From<crate::base::egress::EgressError> for Outage {
     fn from(error: crate::base::egress::EgressError) -> Self {
-        if error.sent {
+        if let Some(refusal) = error.over_budget {
+            refusal.into()
+        } else if error.sent {
             Self::unknown(error.cause)
         } else {
             Self::not_sent("it cannot be reached").quoting(&error.cause)
         }
+    }
+}
+
+impl From<OverBudget> for Outage {
+    fn from(refusal: OverBudget) -> Self {
+        Self { delivery: Delivery::Ran, ..Self::not_sent(refusal) }
     }
 }

@@ -1,6 +1,7 @@
 //! When servers are probed, and who hears of it.
 
 use crate::base::clock::now;
+use crate::base::offload;
 use crate::manage::Context;
 use crate::manage::servers::observation;
 use crate::proxy::upstream::IsolationKey;
@@ -56,16 +57,16 @@ impl Observer for Prober {
         let Some(server) = server else { return };
         // One person's list is no drift. It only narrows what that person sees of the baseline.
         if let IsolationKey::User(person) = key {
-            let listed = found.as_ref().ok().map(|found| {
-                tokio::task::block_in_place(|| Fingerprint::of(&found.definitions, &server.lens))
-            });
+            let listed = found
+                .as_ref()
+                .ok()
+                .map(|found| offload::blocking(|| Fingerprint::of(&found.definitions, &server.lens)));
             return server.vitals.set_personal(person, listed);
         }
         let (was_open, was_down) = (server.closure(now()).is_none(), server.vitals.outage());
         match found {
             Ok(listed) => {
-                let offered =
-                    tokio::task::block_in_place(|| observation::offered_by(upstream, &server, listed));
+                let offered = offload::blocking(|| observation::offered_by(upstream, &server, listed));
                 let pause = Duration::from_secs(1);
                 while let Err(error) = observation::observe(context, &server, &offered).await {
                     tracing::error!(server = &*server.name, "what a probe found cannot be stored: {error}");

@@ -79,6 +79,7 @@ impl Reconciler {
         let relocked = wanted.commit(&self.context).await?;
         // No earlier probe has matched a baseline that the lock file has just replaced.
         relocked.iter().for_each(|name| self.servers.stop(name));
+        self.context.pipeline.budgets.resize(&wanted.config.limits);
         self.config = wanted.config;
         self.lock = wanted.lock.map(Arc::new);
         Ok(())

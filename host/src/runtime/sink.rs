@@ -4,6 +4,7 @@
 use crate::api::error::ApiResult;
 use crate::api::error::invalid;
 use crate::base::clock::now;
+use crate::base::offload;
 use crate::manage::activity::events;
 use crate::runtime::Runtime;
 use crate::runtime::replicas;
@@ -63,7 +64,7 @@ pub async fn feed_sink(runtime: &Runtime) -> ApiResult<bool> {
     if to == from {
         return Ok(false);
     }
-    tokio::task::block_in_place(|| append(path, &text))
+    offload::blocking(|| append(path, &text))
         .map_err(|error| invalid(format!("{}: {error}", path.display())))?;
     let noted = runtime.context.store.transact(|change| {
         change.put(CURSOR, to);

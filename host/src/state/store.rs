@@ -17,6 +17,7 @@ mod skills;
 mod stamp;
 mod transaction;
 
+use crate::base::offload;
 use crate::base::seal::{self, Key};
 use crate::base::tls::Roots;
 pub use announcements::{Announcement, Delivery};
@@ -200,7 +201,7 @@ impl Store {
             self.check_reachable()?;
             self.poll().await?;
             let mut transaction = Transaction::begin(&self.state.load(), Arc::clone(&self.key));
-            let answer = tokio::task::block_in_place(|| decide(&mut transaction))?;
+            let answer = offload::blocking(|| decide(&mut transaction))?;
             let Some((change, next)) = transaction.finish() else { return Ok(answer) };
             // A task of its own, so that a caller who goes away cannot leave memory behind the disk.
             let store = Arc::clone(self);

@@ -55,6 +55,9 @@ pub struct Hold {
     /// The grant that came with its approval, or that let its call through.
     #[serde(default)]
     pub grant: Option<String>,
+    /// The size of its arguments, while they are too large to keep once it is settled.
+    #[serde(default)]
+    pub large_bytes: usize,
     state: HoldState,
 }
 
@@ -111,6 +114,7 @@ impl Hold {
             expires_at,
             review: None,
             grant: None,
+            large_bytes: 0,
             state: HoldState::Pending,
         }
     }

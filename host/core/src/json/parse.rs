@@ -12,8 +12,18 @@ const FEW_KEYS: usize = 12;
 #[derive(Debug, thiserror::Error, PartialEq)]
 #[error("{problem} at byte {offset}")]
 pub struct ParseError {
-    pub problem: String,
+    pub problem: Problem,
     pub offset: usize,
+}
+
+#[derive(Debug, thiserror::Error, PartialEq)]
+pub enum Problem {
+    #[error("{0}")]
+    Syntax(String),
+    #[error("a key is repeated")]
+    RepeatedKey,
+    #[error("the JSON has more than {0} values and keys")]
+    TooManyValues(usize),
 }
 
 struct Parser<'a> {
@@ -21,12 +31,13 @@ struct Parser<'a> {
     at: usize,
     nodes: Vec<Node>,
     levels: Option<usize>,
+    most_values: usize,
 }
 
 type Parsed<T = ()> = Result<T, ParseError>;
 
-pub(super) fn index(text: &str, levels: Option<usize>) -> Parsed<Vec<Node>> {
-    let mut parser = Parser { text, at: 0, nodes: Vec::with_capacity(32), levels };
+pub(super) fn index(text: &str, levels: Option<usize>, most_values: usize) -> Parsed<Vec<Node>> {
+    let mut parser = Parser { text, at: 0, nodes: Vec::with_capacity(32), levels, most_values };
     if u32::try_from(text.len()).is_err() {
         return parser.fail("the text is too long");
     }
@@ -43,6 +54,9 @@ impl Parser<'_> {
         let (index, start) = (self.nodes.len(), self.at as u32);
         let indexed = self.levels.is_none_or(|levels| depth <= levels);
         if indexed {
+            if index == self.most_values {
+                return Err(ParseError { problem: Problem::TooManyValues(index), offset: self.at });
+            }
             self.nodes.push(Node { kind: Kind::Null, escaped: false, start, end: start, after: 0 });
         }
         let mut escaped = false;
@@ -113,7 +127,7 @@ impl Parser<'_> {
             keys().find(|key| !seen.insert(name(key)))
         };
         repeated.map_or(Ok(()), |key| {
-            Err(ParseError { problem: "a key is repeated".into(), offset: key.start as usize })
+            Err(ParseError { problem: Problem::RepeatedKey, offset: key.start as usize })
         })
     }
 
@@ -195,7 +209,7 @@ impl Parser<'_> {
 
     #[cold]
     fn fail<T>(&self, problem: impl Into<String>) -> Parsed<T> {
-        Err(ParseError { problem: problem.into(), offset: self.at })
+        Err(ParseError { problem: Problem::Syntax(problem.into()), offset: self.at })
     }
 }
 

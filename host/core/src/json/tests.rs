@@ -64,7 +64,9 @@ fn the_parser_accepts_what_serde_json_accepts_but_for_duplicates() {
             match parsed {
                 Ok(_) => assert!(syntax, "{text}"),
                 Err(error) => assert!(
-                    !syntax || error.problem.contains("repeated") || error.problem.contains("surrogate"),
+                    !syntax
+                        || error.problem == Problem::RepeatedKey
+                        || error.to_string().contains("surrogate"),
                     "{text}: {error}"
                 ),
             }

@@ -12,7 +12,7 @@ pub enum TextKind {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Span {
+pub struct TextSpan {
     pub start: u32,
     pub end: u32,
     /// The span of the nearest enclosing key, or this span's own index.
@@ -33,7 +33,7 @@ enum Step {
 pub struct Walk {
     /// Each piece is followed by a line feed.
     pub buffer: String,
-    pub spans: Vec<Span>,
+    pub spans: Vec<TextSpan>,
     steps: Vec<Step>,
     in_inputs: bool,
 }
@@ -53,12 +53,12 @@ impl Walk {
         walk
     }
 
-    pub fn text(&self, span: &Span) -> &str {
+    pub fn text(&self, span: &TextSpan) -> &str {
         &self.buffer[span.start as usize..span.end as usize]
     }
 
     /// The pointer of the value that a span is, or is the key of.
-    pub fn pointer(&self, span: &Span) -> String {
+    pub fn pointer(&self, span: &TextSpan) -> String {
         let mut tokens = Vec::new();
         let mut step = span.step;
         loop {
@@ -105,7 +105,7 @@ impl Walk {
         }
         let kind = if self.in_inputs { TextKind::Input } else { kind };
         let key = key.unwrap_or(self.spans.len() as u32);
-        self.spans.push(Span { start, end: self.buffer.len() as u32, key, kind, step });
+        self.spans.push(TextSpan { start, end: self.buffer.len() as u32, key, kind, step });
         self.buffer.push('\n');
     }
 }

@@ -87,6 +87,7 @@ impl Config {
                 "anyone who reaches `public_url` could call tools; use agent keys",
             );
         }
+        self.limits.check().or_else(|(key, cause)| fault(key, &cause))?;
         if self.probe_interval < Period(std::time::Duration::from_millis(50)) {
             return fault("/probe_interval", "must be at least 50ms");
         }

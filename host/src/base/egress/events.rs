@@ -4,6 +4,9 @@ use super::{EgressError, Reply, into_text, too_large};
 use bytes::{Buf, Bytes};
 use std::time::Duration;
 
+/// A stream can last long after one large event.
+const KEPT_LINE_BYTES: usize = 64 << 10;
+
 #[derive(Debug, Default, PartialEq)]
 pub struct ServerEvent {
     /// Empty for an ordinary message.
@@ -39,8 +42,12 @@ impl EventStream {
     pub async fn next(&mut self) -> Result<Option<ServerEvent>, EgressError> {
         loop {
             if let Some(event) = self.decoder.next_event()? {
+                self.reply.room.iter().for_each(|room| room.settle(event.data.len()));
                 return Ok(Some(event));
             }
+            self.reply
+                .make_room(self.decoder.line.len() + self.decoder.data.len(), self.decoder.limit)
+                .await?;
             match self.reply.chunk().await? {
                 Some(chunk) => self.decoder.feed(chunk),
                 None => return Ok(None),
@@ -104,6 +111,7 @@ impl Decoder {
             _ => {}
         }
         self.line.clear();
+        self.line.shrink_to(KEPT_LINE_BYTES);
     }
 }
 

@@ -4,11 +4,14 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use callgate_core::json::{self, Kind, Object, Value};
 use callgate_core::text::cut;
 use callgate_presets::Finder;
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 /// A shorter value would also match ordinary text.
 const SHORTEST: usize = 16;
 const MASK: &str = "[masked]";
+/// How deeply JSON may be quoted within JSON and still be looked into.
+const MOST_QUOTINGS: usize = 3;
 const SUMMARY_STRING: usize = 200;
 const SUMMARY_VALUES: usize = 60;
 const SECRET_KEYS: [&str; 9] = [
@@ -25,7 +28,7 @@ const SECRET_KEYS: [&str; 9] = [
 
 static LIKELY: LazyLock<Finder> = LazyLock::new(|| Finder::new(callgate_presets::secrets()));
 
-/// Masks a server's own credentials, verbatim or JSON-escaped.
+/// Masks a server's own credentials.
 #[derive(Default)]
 pub struct Masker(Option<AhoCorasick>);
 
@@ -33,55 +36,45 @@ impl Masker {
     pub fn new<'a>(secrets: impl IntoIterator<Item = &'a String>) -> Self {
         // A log shows a key of several lines one line at a time.
         let pieces = secrets.into_iter().flat_map(|secret| secret.lines().chain([secret.as_str()]));
-        let mut forms = Vec::new();
-        for secret in pieces.filter(|secret| secret.len() >= SHORTEST) {
-            let once = escapings(secret);
-            forms.extend(
-                once.iter().flat_map(|form| escapings(form)).chain(once.clone()).chain([secret.to_owned()]),
-            );
-        }
-        forms.sort();
-        forms.dedup();
-        let search = || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&forms).ok();
-        Self((!forms.is_empty()).then(search).flatten())
+        let pieces: BTreeSet<&str> = pieces.filter(|secret| secret.len() >= SHORTEST).collect();
+        let search = || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&pieces).ok();
+        Self((!pieces.is_empty()).then(search).flatten())
     }
 
-    pub fn mask(&self, text: String) -> String {
-        let Some(search) = self.0.as_ref().filter(|search| search.is_match(&text)) else { return text };
+    /// None if the text holds no credential, plainly or in JSON that it quotes.
+    pub fn mask(&self, text: &str) -> Option<String> {
+        self.mask_within(text, MOST_QUOTINGS)
+    }
+
+    /// The same for a text that is well-formed JSON, and stays so.
+    pub fn mask_json(&self, json: &str) -> Option<String> {
+        let may_hold_one = self.0.as_ref().is_some_and(|search| json.contains('\\') || search.is_match(json));
+        may_hold_one.then(|| json::rewrite_scalars(json, |text| self.mask(text))).flatten()
+    }
+
+    fn mask_within(&self, text: &str, quotings: usize) -> Option<String> {
+        let search = self.0.as_ref()?;
+        let is_quoting = quotings > 0 && text.contains('\\');
+        if !is_quoting && !search.is_match(text) {
+            return None;
+        }
+        let masked = match text.starts_with(['{', '[']) && json::is_well_formed(text) {
+            true => json::rewrite_scalars(text, |inner| self.mask_within(inner, quotings.saturating_sub(1))),
+            // Prose, or a log line, with pieces of JSON in it. It is left decoded only if that finds something.
+            false => is_quoting.then(|| self.mask_within(&json::unescaped(text), quotings - 1)).flatten(),
+        };
+        self.replaced(masked.as_deref().unwrap_or(text)).or(masked)
+    }
+
+    fn replaced(&self, text: &str) -> Option<String> {
+        let search = self.0.as_ref().filter(|search| search.is_match(text))?;
         let mut masked = String::with_capacity(text.len());
-        search.replace_all_with(&text, &mut masked, |_, _, out| {
+        search.replace_all_with(text, &mut masked, |_, _, out| {
             out.push_str(MASK);
             true
         });
-        masked
+        Some(masked)
     }
-}
-
-/// The ways in which JSON writers spell a string: plainly, with `\/`, in ASCII, and HTML-safe.
-fn escapings(text: &str) -> Vec<String> {
-    let quoted = json::quote(text);
-    let plain = &quoted[1..quoted.len() - 1];
-    let with_units = |escapes: &dyn Fn(char) -> bool, upper: bool| -> String {
-        let spell = |unit: &mut u16| if upper { format!("\\u{unit:04X}") } else { format!("\\u{unit:04x}") };
-        plain
-            .chars()
-            .map(|c| {
-                if escapes(c) {
-                    c.encode_utf16(&mut [0; 2]).iter_mut().map(spell).collect()
-                } else {
-                    c.to_string()
-                }
-            })
-            .collect()
-    };
-    vec![
-        plain.to_owned(),
-        plain.replace('/', "\\/"),
-        with_units(&|c| !c.is_ascii(), false),
-        with_units(&|c| "<>&".contains(c), false),
-        with_units(&|c| "<>&='".contains(c), false),
-        with_units(&|c| !c.is_ascii() || "<>&+'`".contains(c), true),
-    ]
 }
 
 /// The text with everything that looks like a credential replaced.
@@ -129,9 +122,36 @@ fn a_credential_is_masked_however_json_spells_it() {
         r#"pa/ss\"w\u00f6rd+0123456789"#,
         r#"pa/ss\\\"wörd+0123456789"#,
     ] {
-        assert_eq!(masker.mask(format!("short {echo}.")), "short [masked].");
+        assert_eq!(masker.mask(&format!("short {echo}.")).unwrap(), "short [masked].");
     }
     let summary = format!(r#"{{"db_password":"x","q":["ghp_{}"],"max_tokens":5}}"#, "aB3dE5".repeat(6));
     let summary = summarise(json::Document::parse(summary).unwrap().root());
     assert_eq!(summary, r#"{"db_password":"[masked]","q":["[redacted:github_token]"],"max_tokens":5}"#);
+}
+
+#[test]
+fn masking_finds_any_spelling_at_any_depth_and_leaves_valid_json() {
+    let secrets = ["key-é/\"0123456789abcdef".to_owned(), "123456789012345678".to_owned()];
+    let masker = Masker::new(&secrets);
+    let mut random = fastrand::Rng::with_seed(3);
+    for _ in 0..2000 {
+        let mut spell = |text: &str| {
+            let letter = |c: char| match c == '"' || c == '\\' || random.usize(..4) == 0 {
+                true => format!("\\u{:04x}", u32::from(c)),
+                false => c.to_string(),
+            };
+            format!("\"{}\"", text.chars().map(letter).collect::<String>())
+        };
+        let inner = format!(
+            r#"{{"id":{},{}:[{}]}}"#,
+            secrets[1],
+            spell(&secrets[0]),
+            spell(&format!("a {}", secrets[0]))
+        );
+        let outer = format!(r#"{{"n":-{}.5,"kept":"a\\u0041","text":{}}}"#, secrets[1], spell(&inner));
+        let masked: serde_json::Value = serde_json::from_str(&masker.mask_json(&outer).unwrap()).unwrap();
+        assert_eq!([&masked["n"], &masked["kept"]], ["-[masked].5", "a\\u0041"]);
+        assert_eq!(masked["text"], r#"{"id":"[masked]","[masked]":["a [masked]"]}"#);
+    }
+    assert_eq!(masker.mask_json(r#"{"text":"a\nb \\u00e9"}"#), None);
 }

@@ -5,7 +5,7 @@ use crate::base::clock::now;
 use crate::engine::registry::Registry;
 use crate::state::store::{HoldRequest, HoldStatus, StoreResult};
 use callgate_core::approval::{Binding, Hold, HoldState};
-use callgate_core::json::Object;
+use callgate_core::json::{Object, Shared};
 use callgate_core::verdict::Answer;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -20,84 +20,93 @@ pub(super) enum Clearance {
     Refused(Answer),
 }
 
-impl Pipeline {
-    /// Whether the call would go ahead now. Nothing is spent.
-    pub(super) fn has_approval(&self, call: &Call, judgement: &Judgement) -> bool {
-        self.store
-            .state()
-            .approval_outcome(&binding(call, judgement), &judgement.grounds, now())
-            .lets_through()
-    }
+/// Whether the call would go ahead now. Nothing is spent.
+pub(super) fn has_approval(pipeline: &Pipeline, call: &Call, judgement: &Judgement) -> bool {
+    pipeline
+        .store
+        .state()
+        .approval_outcome(&binding(call, judgement), &judgement.grounds, now())
+        .lets_through()
+}
 
-    pub(super) async fn seek_approval(
-        &self,
-        registry: &Registry,
-        call: &Call,
-        judgement: &Judgement,
-        continuation: &mut Continuation,
-    ) -> StoreResult<Clearance> {
-        let shown = match &call.inputs {
-            Some(inputs) => &Object::new()
-                .raw("arguments", judgement.outgoing.raw())
-                .raw("inputResponses", inputs.raw())
-                .finish(),
-            None => judgement.outgoing.raw(),
-        };
-        let request = HoldRequest {
-            binding: &binding(call, judgement),
-            grounds: &judgement.grounds,
-            owner: call.principal.owner.as_deref(),
-            key: call.principal.key,
-            skills: &judgement.skill_ids,
-            arguments: shown,
-            lifetime: registry.config.approval_lifetime.millis(),
-        };
-        Ok(match self.store.hold_or_redeem(&request).await? {
-            HoldStatus::Waiting(id) => Clearance::Waiting(id),
-            HoldStatus::Granted(id) => {
-                continuation.approval = Some(id);
-                Clearance::Approved
-            }
-            HoldStatus::Redeemed(hold) => {
-                continuation.take_approval(*hold, call, judgement);
-                Clearance::Approved
-            }
-            HoldStatus::Denied(hold) => Clearance::Denied(hold),
-            HoldStatus::KeyRevoked => Clearance::Refused(Answer::host_denial(super::route::KEY_ENDED)),
-            HoldStatus::TooMany => {
-                Clearance::Refused(Answer::host_denial("this caller has too many calls waiting for approval"))
-            }
-        })
-    }
-
-    /// The answer for a call whose hold a reviewer denied, even if no policy would hold it any more.
-    pub(super) fn denial_of(&self, id: &str) -> Option<Answer> {
-        self.store
-            .state()
-            .holds
-            .get(id)
-            .filter(|hold| hold.state(now()) == HoldState::Denied)
-            .map(|hold| denial_by(hold))
-    }
-
-    /// Whether the hold stopped being pending before the deadline, and while its caller still waited.
-    pub(super) async fn wait_for_decision(&self, id: &str, deadline: Instant, caller: &dyn Caller) -> bool {
-        let mut changes = self.store.changes();
-        let mut heartbeat = tokio::time::interval(HEARTBEAT);
-        while !caller.has_gone() {
-            if self.store.state().holds.get(id).is_none_or(|hold| hold.state(now()) != HoldState::Pending) {
-                return true;
-            }
-            tokio::select! {
-                biased;
-                () = tokio::time::sleep_until(deadline) => return false,
-                () = self.draining.cancelled() => return false,
-                _ = changes.changed() => {}
-                _ = heartbeat.tick() => caller.still_held(id),
-            }
+pub(super) async fn seek_approval(
+    pipeline: &Pipeline,
+    registry: &Registry,
+    call: &Call,
+    judgement: &Judgement,
+    continuation: &mut Continuation,
+) -> StoreResult<Clearance> {
+    let shown = match (&call.inputs, &call.metadata) {
+        (None, None) => judgement.outgoing.raw(),
+        (inputs, metadata) => &Object::new()
+            .raw("arguments", judgement.outgoing.raw())
+            .maybe("inputResponses", inputs.as_ref().map(Shared::raw))
+            .maybe("_meta", metadata.as_ref().map(Shared::raw))
+            .finish(),
+    };
+    let request = HoldRequest {
+        binding: &binding(call, judgement),
+        grounds: &judgement.grounds,
+        owner: call.principal.owner.as_deref(),
+        key: call.principal.key,
+        skills: &judgement.skill_ids,
+        arguments: shown,
+        summarised: judgement.outgoing.value(),
+        limits: &registry.config.limits,
+        lifetime: registry.config.approval_lifetime.millis(),
+    };
+    Ok(match pipeline.store.hold_or_redeem(&request).await? {
+        HoldStatus::Waiting(id) => Clearance::Waiting(id),
+        HoldStatus::Granted(id) => {
+            continuation.approval = Some(id);
+            Clearance::Approved
         }
-        false
+        HoldStatus::Redeemed(hold) => {
+            continuation.take_approval(*hold, call, judgement);
+            Clearance::Approved
+        }
+        HoldStatus::Denied(hold) => Clearance::Denied(hold),
+        HoldStatus::KeyRevoked => Clearance::Refused(Answer::host_denial(super::route::KEY_ENDED)),
+        HoldStatus::OverBudget(refusal) => Clearance::Refused(Answer::host_denial(refusal.to_string())),
+        HoldStatus::TooMany => {
+            Clearance::Refused(Answer::host_denial("this caller has too many calls waiting for approval"))
+        }
+    })
+}
+
+/// The answer for a call whose hold a reviewer denied, even if no policy would hold it any more.
+pub(super) fn denial_of(pipeline: &Pipeline, id: &str) -> Option<Answer> {
+    pipeline
+        .store
+        .state()
+        .holds
+        .get(id)
+        .filter(|hold| hold.state(now()) == HoldState::Denied)
+        .map(|hold| denial_by(hold))
+}
+
+/// Whether the hold stopped being pending before the deadline, and while its caller still waited.
+pub(super) async fn wait_for_decision(
+    pipeline: &Pipeline,
+    id: &str,
+    deadline: Instant,
+    caller: &dyn Caller,
+) -> bool {
+    let mut changes = pipeline.store.changes();
+    let mut heartbeat = tokio::time::interval(HEARTBEAT);
+    while !caller.has_gone() {
+        if pipeline.store.state().holds.get(id).is_none_or(|hold| hold.state(now()) != HoldState::Pending) {
+            return true;
+        }
+        tokio::select! {
+            biased;
+            () = tokio::time::sleep_until(deadline) => return false,
+            () = pipeline.draining.cancelled() => return false,
+            _ = changes.changed() => {}
+            _ = heartbeat.tick() => caller.still_held(id),
+        }
     }
+    false
 }
 
 fn binding(call: &Call, judgement: &Judgement) -> Binding {

@@ -6,17 +6,29 @@ use crate::engine::registry::{Item, Listing, Registry};
 use crate::state::auth::Principal;
 use callgate_core::approval::Hold;
 use callgate_core::digest::Digest;
-use callgate_core::json::{Shared, canonical};
+use callgate_core::json::{self, Object, Shared, canonical};
 use callgate_core::verdict::{Ground, Verdict};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
 pub enum Operation {
+    #[strum(serialize = "tools/call")]
     CallTool,
+    #[strum(serialize = "prompts/get")]
     GetPrompt,
+    #[strum(serialize = "resources/read")]
     ReadResource,
+}
+
+/// A completion or a subscription is judged as the call that it leads up to, but is never held or counted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    Perform,
+    /// Its arguments also have `completing`, the name of the one that is being typed.
+    Complete,
+    Subscribe,
 }
 
 #[derive(Clone, Debug)]
@@ -36,10 +48,13 @@ pub struct Call {
     /// The folder in which it acts, for a per-project server or an agent's own tool.
     pub project: Option<Arc<Path>>,
     pub target: Target,
+    pub purpose: Purpose,
     /// A tool's arguments, `{"name", "arguments"}` for a prompt, or `{"uri"}` for a resource.
     pub arguments: Shared,
     /// The client's answers to what the server asked in an earlier round trip.
     pub inputs: Option<Shared>,
+    /// The members of `_meta` that would go on to the server.
+    pub metadata: Option<Shared>,
     /// The named skills that it is made under.
     pub skills: Vec<Arc<str>>,
     /// The caller dispatches the call itself.
@@ -65,7 +80,9 @@ pub struct Continuation {
 /// Proof that a call was judged and recorded. It owns the bytes that were judged, and cannot be cloned.
 pub struct Permit {
     target: Target,
+    purpose: Purpose,
     routed: Routed,
+    metadata: Option<Shared>,
     arguments: Shared,
     inputs: Option<Shared>,
     verdict: Verdict,
@@ -73,11 +90,15 @@ pub struct Permit {
 
 impl Operation {
     pub fn method(self) -> &'static str {
-        ["tools/call", "prompts/get", "resources/read"][self as usize]
+        self.into()
     }
 
     pub fn listing(self) -> Option<Listing> {
-        [Some(Listing::Tools), Some(Listing::Prompts), None][self as usize]
+        match self {
+            Self::CallTool => Some(Listing::Tools),
+            Self::GetPrompt => Some(Listing::Prompts),
+            Self::ReadResource => None,
+        }
     }
 }
 
@@ -111,11 +132,24 @@ impl Call {
             session: None,
             project: None,
             target,
+            purpose: Purpose::Perform,
+            metadata: None,
             arguments,
             inputs: None,
             skills: Vec::new(),
             delegated: false,
         }
+    }
+
+    /// All that would go to the server beside the arguments, as policies and reviewers see it.
+    pub(super) fn beside_arguments(&self) -> Option<Shared> {
+        let Some(metadata) = &self.metadata else { return self.inputs.clone() };
+        let both = Object::new()
+            .maybe("inputResponses", self.inputs.as_ref().map(Shared::raw))
+            .raw("_meta", metadata.raw());
+        // A legacy client's answer lies deeper here than it did in its own message.
+        let both = both.finish();
+        Shared::parse(&both).or_else(|_| Shared::parse(json::quote(&both))).ok()
     }
 
     /// None if it answers no question.
@@ -169,8 +203,23 @@ impl Continuation {
 
 impl Permit {
     pub(super) fn new(call: &Call, routed: Routed, judgement: &Judgement) -> Self {
-        let (arguments, inputs) = (judgement.outgoing.clone(), call.inputs.clone());
-        Self { target: call.target.clone(), routed, arguments, inputs, verdict: judgement.answer.verdict }
+        Self {
+            target: call.target.clone(),
+            purpose: call.purpose,
+            routed,
+            arguments: judgement.outgoing.clone(),
+            inputs: call.inputs.clone(),
+            metadata: call.metadata.clone(),
+            verdict: judgement.answer.verdict,
+        }
+    }
+
+    pub fn purpose(&self) -> Purpose {
+        self.purpose
+    }
+
+    pub fn metadata(&self) -> Option<&Shared> {
+        self.metadata.as_ref()
     }
 
     pub fn target(&self) -> &Target {

@@ -1,13 +1,16 @@
 //! Shows a result to the policies that the operator allowed to see results.
 
+use super::Pipeline;
 use super::judge::{settle, shadowed};
-use super::{Pipeline, Receipt};
+use crate::base::offload;
+use crate::engine::pipeline::counting;
 use crate::engine::registry::Policy;
+use crate::engine::registry::Registry;
 use crate::engine::sandbox::{Readable, Subject};
 use crate::state::counters::Staged;
 use crate::state::journal::{Detail, Event, EventKind, Judged};
 use crate::state::store::{EventHead, Flags, Outcome, StoreResult};
-use callgate_core::json::{self, Shared};
+use callgate_core::json::{self, Document, Shared};
 use callgate_core::verdict::{Answer, Source, Tally, Verdict};
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -18,10 +21,11 @@ pub enum Inspected {
     Withheld(String),
 }
 
-impl Receipt {
-    pub fn has_inspectors(&self) -> bool {
-        inspectors(&self.registry.policies, &self.judgement.subject).next().is_some()
-    }
+/// Past this, a result's index and walk would be many times its size.
+const MOST_VALUES: usize = 2_000_000;
+
+pub(super) fn has_inspectors(policies: &[Arc<Policy>], subject: &Subject) -> bool {
+    inspectors(policies, subject).next().is_some()
 }
 
 /// What the inspectors made of a result.
@@ -35,8 +39,10 @@ pub struct Inspection {
 /// `result` is the JSON text of the server's result, or of its error. It has no side effects.
 pub async fn inspect(policies: &[Arc<Policy>], subject: &Arc<Subject>, result: &str) -> Inspection {
     let (mut tally, mut detail) = (Tally::default(), Detail { kind: EventKind::Result, ..Detail::default() });
-    let (mut staged, parsed) =
-        (Vec::new(), Shared::parse(result).map(|result| Arc::new(Readable::new(result, None))));
+    let mut staged = Vec::new();
+    let parsed = offload::if_large(result.len(), || Document::parse_at_most(result.to_owned(), MOST_VALUES));
+    let parsed =
+        parsed.map(|result| Arc::new(Readable::new(result.into(), None))).map_err(|(error, _)| error);
     tally.add(Answer::new(Source::Host, Verdict::Allow, ""));
     for policy in inspectors(policies, subject) {
         let answer = match &parsed {
@@ -66,7 +72,9 @@ pub async fn inspect(policies: &[Arc<Policy>], subject: &Arc<Subject>, result: &
         || Shared::parse(json::redact(parsed.as_ref().ok()?.value.value(), &redactions).ok()?.text).ok();
     let inspected = match answer.verdict {
         Verdict::Allow | Verdict::Audit => Inspected::Untouched,
-        Verdict::Sanitize if let Some(redacted) = redacted() => Inspected::Redacted(redacted),
+        Verdict::Sanitize if let Some(redacted) = offload::if_large(result.len(), redacted) => {
+            Inspected::Redacted(redacted)
+        }
         _ => Inspected::Withheld(answer.reason.clone()),
     };
     Inspection { inspected, answer, staged, detail }
@@ -79,55 +87,60 @@ fn inspectors<'a>(
     policies.iter().filter(|policy| policy.inspects() && policy.judges(&subject.tool, &subject.principal))
 }
 
-impl Pipeline {
-    /// Inspects a result, and records any objection before the result goes on.
-    pub async fn inspect(&self, receipt: &Receipt, result: &str) -> Inspected {
-        let subject = &receipt.judgement.subject;
-        let counted = async {
-            let mut inspection = inspect(&receipt.registry.policies, subject, result).await;
-            while self.misread(&subject.readings, subject.time).await? {
-                inspection = inspect(&receipt.registry.policies, subject, result).await;
-            }
-            StoreResult::Ok((self.apply(&inspection.staged, subject.time).await?, inspection))
-        };
-        let unstored = || Inspected::Withheld("the gateway cannot use its store".into());
-        let Ok((amounts, Inspection { mut inspected, mut answer, detail, .. })) = counted.await else {
-            return unstored();
-        };
-        // A later call may be judged on what this result adds, so it does not pass uncounted.
-        let amounts = amounts.unwrap_or_else(|_| {
-            answer = Answer::host_denial(super::TOO_MANY_COUNTERS);
-            inspected = Inspected::Withheld(answer.reason.clone());
-            Vec::new()
-        });
-        let flags = Flags { differs: !detail.shadow.is_empty(), policy_failed: !detail.failures.is_empty() };
-        let outcome = if answer.verdict == Verdict::Deny { Outcome::Withheld } else { Outcome::Ok };
-        let head = EventHead {
-            time: crate::base::clock::now(),
-            verdict: answer.verdict,
-            outcome,
-            flags,
-            tool: &*subject.tool,
-            principal: &subject.principal.name,
-        };
-        let (reason, rule) = (answer.reason.into(), answer.rule.map(Cow::from));
-        let detail = Detail {
-            reason,
-            rule,
-            source: Some(answer.source),
-            session: subject.session.as_deref().map(Cow::from),
-            ..detail
-        };
-        let event = (head.verdict != Verdict::Allow || flags != Flags::default()).then_some(Event {
-            head,
-            detail,
-            arguments: "",
-        });
-        if (event.is_some() || !amounts.is_empty())
-            && self.journal.record(event.as_ref(), &amounts).await.is_err()
-        {
-            return unstored();
+/// Inspects a result, and records any objection before the result goes on.
+pub(super) async fn inspect_and_record(
+    pipeline: &Pipeline,
+    registry: &Registry,
+    subject: &Arc<Subject>,
+    result: &str,
+) -> Inspected {
+    let counted = async {
+        let mut inspection = inspect(&registry.policies, subject, result).await;
+        while counting::misread(pipeline, &subject.readings, subject.time).await? {
+            inspection = inspect(&registry.policies, subject, result).await;
         }
-        inspected
+        StoreResult::Ok((
+            counting::apply(pipeline, &inspection.staged, &subject.principal.name, subject.time).await?,
+            inspection,
+        ))
+    };
+    let unstored = || Inspected::Withheld("the gateway cannot use its store".into());
+    let Ok((amounts, Inspection { mut inspected, mut answer, detail, .. })) = counted.await else {
+        return unstored();
+    };
+    // A later call may be judged on what this result adds, so it does not pass uncounted.
+    let amounts = amounts.unwrap_or_else(|refusal| {
+        answer = Answer::host_denial(refusal.to_string());
+        inspected = Inspected::Withheld(answer.reason.clone());
+        Vec::new()
+    });
+    let flags = Flags { differs: !detail.shadow.is_empty(), policy_failed: !detail.failures.is_empty() };
+    let outcome = if answer.verdict == Verdict::Deny { Outcome::Withheld } else { Outcome::Ok };
+    let head = EventHead {
+        time: crate::base::clock::now(),
+        verdict: answer.verdict,
+        outcome,
+        flags,
+        tool: &*subject.tool,
+        principal: &subject.principal.name,
+    };
+    let (reason, rule) = (answer.reason.into(), answer.rule.map(Cow::from));
+    let detail = Detail {
+        reason,
+        rule,
+        source: Some(answer.source),
+        session: subject.session.as_deref().map(Cow::from),
+        ..detail
+    };
+    let event = (head.verdict != Verdict::Allow || flags != Flags::default()).then_some(Event {
+        head,
+        detail,
+        arguments: "",
+    });
+    if (event.is_some() || !amounts.is_empty())
+        && pipeline.journal.record(event.as_ref(), &amounts).await.is_err()
+    {
+        return unstored();
     }
+    inspected
 }

@@ -63,7 +63,7 @@ pub async fn judge(registry: &Registry, call: &Call, evaluation: &EvaluationCont
             principal: Arc::clone(&call.principal),
             session: call.session.clone(),
             time: evaluation.now,
-            arguments: Readable::new(call.arguments.clone(), call.inputs.clone()),
+            arguments: Readable::new(call.arguments.clone(), call.beside_arguments()),
             definition,
             skills,
             protected: Arc::clone(&registry.protected),

@@ -6,7 +6,7 @@ use callgate_core::digest::Digest;
 use callgate_core::json::{Object, Shared};
 use callgate_core::mcp::headers::Mirror;
 use callgate_core::mcp::schema::Declared;
-use callgate_core::mcp::{Offers, Revision, names};
+use callgate_core::mcp::{Offers, names};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
@@ -111,8 +111,8 @@ impl List {
 
 impl Item {
     /// Appends the definition as a client gets it: the approved text, under one of its two names.
-    pub fn write(&self, revision: Revision, published: bool, out: &mut String) {
-        let json = self.for_legacy.as_ref().filter(|_| !revision.is_modern()).unwrap_or(&self.json).value();
+    pub fn write(&self, takes_any_schema: bool, published: bool, out: &mut String) {
+        let json = self.for_legacy.as_ref().filter(|_| !takes_any_schema).unwrap_or(&self.json).value();
         match json.get("name").filter(|_| published).map(|name| name.range()) {
             Some(name) => {
                 let (text, start) = (json.raw(), json.range().start);

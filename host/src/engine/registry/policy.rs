@@ -3,6 +3,7 @@
 use crate::base::config::{Capability, PolicyMode};
 use crate::engine::sandbox::{Failure, Guest, PolicyScope, Readable, Run, Subject};
 use crate::state::auth::Principal;
+use crate::state::counters::CounterSpace;
 use crate::state::store::{PolicyRevision, PolicySpec};
 use arc_swap::ArcSwapOption;
 use callgate_core::globs::Globs;
@@ -17,8 +18,7 @@ pub struct Policy {
     pub candidate: bool,
     pub spec: Arc<PolicySpec>,
     pub guest: Arc<Guest>,
-    /// Names its counters. What has no effect counts apart from what does.
-    counters: Arc<str>,
+    counters: CounterSpace,
     /// Why it denies all that it would judge, such as a revoked key.
     pub distrusted: ArcSwapOption<String>,
     covered: OnceLock<Option<Globs>>,
@@ -42,9 +42,9 @@ impl Policy {
         guest: Arc<Guest>,
     ) -> Arc<Self> {
         let counters = match (candidate, spec.mode) {
-            (true, _) => format!("{name} (candidate)"),
-            (false, PolicyMode::Shadow) => format!("{name} (shadow)"),
-            (false, PolicyMode::Enforce) => name.to_owned(),
+            (true, _) => CounterSpace::candidate(name),
+            (false, PolicyMode::Shadow) => CounterSpace::shadow(name),
+            (false, PolicyMode::Enforce) => CounterSpace::enforcing(name),
         };
         Arc::new(Self {
             name: name.into(),
@@ -52,7 +52,7 @@ impl Policy {
             candidate,
             spec,
             guest,
-            counters: counters.into(),
+            counters,
             distrusted: ArcSwapOption::empty(),
             covered: OnceLock::new(),
             stats: PolicyStats::default(),
@@ -83,11 +83,6 @@ impl Policy {
     pub fn is(&self, name: &str, revision: &PolicyRevision, candidate: bool) -> bool {
         (&*self.name, self.revision, self.candidate) == (name, revision.number, candidate)
             && self.spec == revision.spec
-    }
-
-    /// Whether a counter, by its full name, belongs to something that has no effect on calls.
-    pub fn counts_in_shadow(counter: &str) -> bool {
-        counter.split('"').nth(1).is_some_and(|owner| owner.ends_with(')'))
     }
 
     pub fn source(&self) -> Source {
@@ -145,7 +140,7 @@ impl Policy {
     }
 
     fn scope(&self, tool: &str) -> PolicyScope {
-        let counters = (!self.withholds(Capability::State)).then(|| Arc::clone(&self.counters));
+        let counters = (!self.withholds(Capability::State)).then(|| self.counters.clone());
         PolicyScope { counters, alias: self.alias(tool) }
     }
 

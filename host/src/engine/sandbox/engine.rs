@@ -36,7 +36,7 @@ pub fn serving() -> Result<Engine> {
         .total_core_instances(SLOTS * 64)
         .total_memories(SLOTS)
         .total_tables(SLOTS * TABLES_EACH)
-        .total_stacks(super::POOL_THREADS as u32)
+        .total_stacks(super::POOL_THREADS.total as u32)
         .max_memories_per_component(1)
         .max_tables_per_module(TABLES_EACH)
         .max_tables_per_component(4 * TABLES_EACH)

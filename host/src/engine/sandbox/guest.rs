@@ -6,7 +6,11 @@ use super::lane::Lane;
 use super::prepare::{Described, Fault, Job};
 use super::wit::callgate::policy::types as wit;
 use super::wit::exports::callgate::policy::inspector::{Action, Inspection};
+use crate::base::budget::Allowance;
+use crate::base::budget::Budget;
+use crate::base::budget::OverBudget;
 use crate::base::config::{Capability, PolicyLimits};
+use crate::state::counters::CounterSpace;
 use crate::state::counters::Staged;
 use callgate_core::globs::Globs;
 use callgate_core::json::{Redaction, Shared};
@@ -15,7 +19,6 @@ use callgate_core::verdict::{Answer, PolicyFinding, Source, Verdict};
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
-use tokio::sync::Semaphore;
 use wasmtime::component::Lift;
 use wasmtime::{Engine, Store, Trap};
 
@@ -27,8 +30,8 @@ const INLINE_FUEL: u64 = 5_000_000;
 const INLINE_BYTES: usize = 128 << 10;
 /// Above this an input uses the second lane.
 const SMALL_BYTES: usize = 2 << 10;
-/// How many of the pool's threads one policy may take.
-const THREADS_EACH: usize = 2;
+/// How many of the pool's threads one policy may take, and one caller of those.
+const THREADS_EACH: Allowance = Allowance { total: 3, share: 2 };
 
 pub struct Guest {
     pub described: Described,
@@ -40,8 +43,8 @@ pub struct Guest {
     /// A pool slot stays with one loaded copy of the code, and resetting it costs as much as the
     /// pages that any call has dirtied there. A second copy keeps large calls from taxing small ones.
     large: OnceLock<Option<Lane>>,
-    own_threads: Arc<Semaphore>,
-    pool: Arc<Semaphore>,
+    own_threads: Arc<Budget>,
+    pool: Arc<Budget>,
 }
 
 /// One evaluation and what it cost.
@@ -73,7 +76,7 @@ struct Task {
 #[derive(Clone)]
 pub struct PolicyScope {
     /// Names the counters that it sees, if it may have any.
-    pub counters: Option<Arc<str>>,
+    pub counters: Option<CounterSpace>,
     /// The name under which it knows the tool, if not the canonical one.
     pub alias: Option<String>,
 }
@@ -83,7 +86,7 @@ impl Guest {
         engine: &Engine,
         artifact: &[u8],
         job: Job,
-        pool: Arc<Semaphore>,
+        pool: Arc<Budget>,
     ) -> Result<Arc<Self>, Fault> {
         let (described, code) = artifact.split_at(memchr::memchr(b'\n', artifact).map_or(0, |end| end + 1));
         let described: Described = serde_json::from_slice(described).map_err(Fault::new)?;
@@ -96,7 +99,7 @@ impl Guest {
             small: Lane::new(engine, &code)?,
             code,
             large: OnceLock::new(),
-            own_threads: Arc::new(Semaphore::new(THREADS_EACH)),
+            own_threads: super::turns(THREADS_EACH),
             pool,
         }))
     }
@@ -107,7 +110,7 @@ impl Guest {
                 &sample.tool,
                 Shared::parse(&sample.arguments).map_err(Fault::new)?,
             ));
-            let scope = PolicyScope { counters: Some("sample".into()), alias: None };
+            let scope = PolicyScope { counters: Some(CounterSpace::enforcing("sample")), alias: None };
             let run = self.evaluate(&subject, scope, Source::Host).await;
             run.answer.map_err(|failure| Fault::new(format!("its self-test failed: {}", failure.cause)))?;
         }
@@ -206,25 +209,22 @@ impl Guest {
                 return run;
             }
         }
-        Box::pin(self.run_on_pool(task, fuel))
-            .await
-            .unwrap_or_else(|cause| Run::free(Err(Failure::new(cause))))
+        Box::pin(self.run_on_pool(task, fuel)).await.unwrap_or_else(|failure| Run::free(Err(failure)))
     }
 
     async fn run_on_pool<T: Lift + Send + Sync + 'static>(
         self: &Arc<Self>,
         task: Task,
         fuel: u64,
-    ) -> Result<Run<T>, &'static str> {
+    ) -> Result<Run<T>, Failure> {
+        let (caller, patience) = (&task.subject.principal.name, self.limits.timeout.0);
         let turns = async {
-            (
-                Arc::clone(&self.own_threads).acquire_owned().await,
-                Arc::clone(&self.pool).acquire_owned().await,
-            )
+            let own = self.own_threads.lease(caller, 1, patience).await?;
+            Ok((own, self.pool.lease(caller, 1, patience).await?))
         };
-        let turns = tokio::time::timeout(self.limits.timeout.0, turns)
-            .await
-            .map_err(|_| "it is too slow for the calls that wait on it")?;
+        let turns = turns.await.map_err(|refusal: OverBudget| {
+            Failure::new(format!("it is too slow for the calls that wait on it: {refusal}"))
+        })?;
         let guest = Arc::clone(self);
         let run = move || {
             let _turns = turns;
@@ -236,7 +236,7 @@ impl Guest {
             guest
                 .in_store(task, fuel, |store| lane.call_until(store, Instant::now() + guest.limits.timeout.0))
         };
-        tokio::task::spawn_blocking(run).await.map_err(|_| "its evaluation was lost")
+        tokio::task::spawn_blocking(run).await.map_err(|_| Failure::new("its evaluation was lost"))
     }
 
     fn in_store<T>(
@@ -248,6 +248,7 @@ impl Guest {
         let mut store = Host::store(self.small.engine(), task.subject, &self.limits, fuel)
             .expect("the engine counts fuel");
         store.data_mut().reply = task.reply;
+        store.data_mut().is_serving = true;
         store.data_mut().counters = task.scope.counters.filter(|_| self.grants.contains(&Capability::State));
         store.data_mut().alias = task.scope.alias;
         let answer = call(&mut store).map_err(|error| Failure::of(&error, store.data()));
@@ -299,8 +300,12 @@ impl Failure {
         let cause = match (trap, error.root_cause().to_string()) {
             (Some(Trap::OutOfFuel), _) => "it ran out of fuel".to_owned(),
             (Some(Trap::StackOverflow), _) => "it overflowed its stack".to_owned(),
+            // A log line may quote anything, so only an operator who asked for the log reads it.
             (Some(trap), _) => {
-                format!("it trapped: {}", host.log.last().cloned().unwrap_or_else(|| trap.to_string()))
+                match host.log.last().filter(|_| host.subject.explaining || !host.is_serving) {
+                    Some(last_words) => format!("it trapped: {last_words}"),
+                    None => format!("it trapped: {trap}"),
+                }
             }
             (None, cause) if cause.contains("fuel allocated for hostcalls") => {
                 "its answer is past the output limit".to_owned()

@@ -5,6 +5,9 @@ use super::wit::callgate::policy::state::Scope;
 use super::wit::callgate::policy::types as wit;
 use crate::base::config::PolicyLimits;
 use crate::state::auth::Principal;
+use crate::state::counters::CounterId;
+use crate::state::counters::CounterScope;
+use crate::state::counters::CounterSpace;
 use crate::state::counters::{Readings, Staged};
 use crate::state::store::Role;
 use callgate_core::Millis;
@@ -17,6 +20,7 @@ use wasmtime::component::{Component, InstancePre, Linker, LinkerInstance};
 use wasmtime::{Engine, Result, Store, StoreContextMut, Trap, bail, ensure, format_err};
 
 const FUEL_PER_CALL: u64 = 500;
+const FUEL_PER_SPAN: usize = 32;
 const FUEL_PER_FINDING: usize = 2000;
 const MOST_LOG_LINES: usize = 2000;
 const LOG_LINE_BYTES: usize = 2000;
@@ -123,8 +127,10 @@ pub struct Host {
     pub subject: Arc<Subject>,
     pub reply: Option<Arc<Readable>>,
     /// Whose counters it uses, if it was granted any.
-    pub counters: Option<Arc<str>>,
+    pub counters: Option<CounterSpace>,
     pub alias: Option<String>,
+    /// False while the policy is being prepared.
+    pub is_serving: bool,
     pub deadline: Option<Instant>,
     pub staged: Vec<Staged>,
     pub log: Vec<String>,
@@ -161,6 +167,7 @@ impl Host {
             reply: None,
             counters: None,
             alias: None,
+            is_serving: false,
             deadline: None,
             staged: Vec::new(),
             log: Vec::new(),
@@ -211,7 +218,7 @@ impl Host {
     }
 
     /// A counter's full name and its value, with what this evaluation has staged.
-    fn counter(&mut self, scope: Scope, key: &str) -> Result<(String, u64)> {
+    fn counter(&mut self, scope: Scope, key: &str) -> Result<(CounterId, u64)> {
         let policy = self.counters.as_ref().ok_or(Stopped::NoStateGrant)?;
         self.counter_uses += 1;
         ensure!(
@@ -220,12 +227,12 @@ impl Host {
         );
         ensure!(key.len() <= COUNTER_KEY_BYTES, "a counter's key is longer than {COUNTER_KEY_BYTES} bytes");
         let Subject { principal, session, readings, time, .. } = &*self.subject;
-        let name = match scope {
-            Scope::Global => serde_json::json!([policy, key]),
-            Scope::Principal => serde_json::json!([policy, key, principal.name]),
-            Scope::Session => serde_json::json!([policy, key, principal.name, session]),
+        let scope = match scope {
+            Scope::Global => CounterScope::Global,
+            Scope::Principal => CounterScope::Principal(&principal.name),
+            Scope::Session => CounterScope::Session(&principal.name, session.as_deref()),
         };
-        let name = name.to_string();
+        let name = policy.id(key, scope);
         let known = readings.get(&name, *time).ok_or(Stopped::UnreadCounter)?;
         let value = self
             .staged
@@ -287,6 +294,9 @@ fn readable(mut interface: LinkerInstance<Host>, is_reply: bool) -> Result<()> {
     getter("get", |value| Some(value.raw().to_owned()))?;
     getter("get-string", |value| value.as_str().map(Into::into))?;
     interface.func_wrap("walk", move |mut context: Context, (): ()| {
+        // A guest that could not pay for the walk does not have it built.
+        let values = context.data_mut().readable(is_reply)?.0.value.value().size();
+        ensure!(context.get_fuel()? >= values as u64, Trap::OutOfFuel);
         let walk = context.data_mut().readable(is_reply)?.0.walk();
         let kinds = [wit::TextKind::Value, wit::TextKind::Key, wit::TextKind::Number, wit::TextKind::Input];
         let spans = walk.spans.iter().map(|span| wit::Span {
@@ -296,7 +306,7 @@ fn readable(mut interface: LinkerInstance<Host>, is_reply: bool) -> Result<()> {
             kind: kinds[span.kind as usize],
         });
         let texts = wit::Texts { buffer: walk.buffer.clone(), spans: spans.collect() };
-        charge(&mut context, texts.buffer.len() + 32 * texts.spans.len()).map(|()| (texts,))
+        charge(&mut context, texts.buffer.len() + FUEL_PER_SPAN * texts.spans.len()).map(|()| (texts,))
     })?;
     interface.func_wrap("pointer-at", move |mut context: Context, (index,): (u32,)| {
         let walk = context.data_mut().readable(is_reply)?.0.walk();

@@ -6,6 +6,7 @@ use super::guest::{Failure, MOST_LABELS};
 use super::imports::{self, Host, Subject};
 use super::wit::callgate::policy::types::{Call, Decision, Interest, Manifest, SettingsError};
 use crate::base::config::{Capability, PolicyLimits};
+use crate::state::counters::CounterSpace;
 use callgate_core::digest::Digest;
 use callgate_core::json::Shared;
 use callgate_core::text::{cut, visible_line};
@@ -165,7 +166,8 @@ fn prepare(job: &Job, component: &[u8]) -> Result<(Described, Vec<u8>), Fault> {
 
     let subject = Subject::sample("sample.tool", Shared::empty_object());
     let mut store = Host::store(&engine, Arc::new(subject), &job.limits, job.limits.configure_fuel)?;
-    store.data_mut().counters = job.grants.contains(&Capability::State).then(|| "sample".into());
+    store.data_mut().counters =
+        job.grants.contains(&Capability::State).then(|| CounterSpace::enforcing("sample"));
     let instance = imports::link(&super::code::Code::Copied(code).load(&engine)?)?.instantiate(&mut store)?;
     let described = configure(&mut store, instance, job)?;
 

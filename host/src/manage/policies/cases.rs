@@ -127,7 +127,7 @@ impl Case {
             )
             .await;
             if judgement.answer.verdict.permits() {
-                let _ = counters.apply(&judgement.staged, time);
+                let _ = counters.apply(&judgement.staged, "", usize::MAX, time);
             }
         }
         Subject { explaining, ..subject(&self.tool, &self.arguments, now) }

@@ -6,6 +6,7 @@ use crate::api::error::require;
 use crate::api::trials::Difference;
 use crate::api::trials::ReplayReport;
 use crate::api::trials::ReplayRequest;
+use crate::base::offload;
 use crate::engine::pipeline::{Judgement, judge_subject};
 use crate::engine::registry::Policy;
 use crate::engine::sandbox::{Protected, Readable, Subject};
@@ -82,7 +83,7 @@ pub async fn replay(context: &Context, actor: &Principal, request: ReplayRequest
             ApiResult::Ok(())
         };
         // On a thread of its own, so that live calls do not wait behind it.
-        tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(judging))?;
+        offload::blocking(|| tokio::runtime::Handle::current().block_on(judging))?;
     }
     Ok(ReplayReport { differences: rows.finish(context), ..report })
 }

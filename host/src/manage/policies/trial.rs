@@ -73,7 +73,14 @@ pub async fn test(context: &Context, actor: &Principal, trial: Trial) -> ApiResu
     let registry = Registry { policies, ..Registry::clone(&context.registry.get()) };
     let readings = Arc::new(Readings::new(Some(Arc::clone(&context.pipeline.counters)), Default::default()));
     let evaluation = EvaluationContext { now: now(), readings, explaining: true };
-    Ok(context.pipeline.judge_on_true_counts(&registry, &trial.call(&registry)?, &evaluation).await?.into())
+    Ok(crate::engine::pipeline::judge_on_true_counts(
+        &context.pipeline,
+        &registry,
+        &trial.call(&registry)?,
+        &evaluation,
+    )
+    .await?
+    .into())
 }
 
 /// The running policies, as copies with statistics of their own, and with one of them replaced.

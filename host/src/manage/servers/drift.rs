@@ -10,6 +10,7 @@ use crate::api::servers::DiffView;
 use crate::api::servers::QuarantineView;
 use crate::api::servers::SchemaApproval;
 use crate::api::servers::ServerView;
+use crate::base::offload;
 use crate::manage::Context;
 use crate::manage::servers;
 use crate::manage::servers::check_version;
@@ -40,7 +41,7 @@ pub fn diff_server(context: &Context, name: &str) -> ApiResult<DiffView> {
     let (pin, nothing) = (&server.record.pin, Arc::new(Definitions::empty(Revision::LEGACY)));
     let approved = pin.baseline().unwrap_or(&nothing);
     let unapproved = pin.unapproved().unwrap_or(approved);
-    let (changes, mut findings) = tokio::task::block_in_place(|| {
+    let (changes, mut findings) = offload::blocking(|| {
         (
             diff(approved, unapproved, &server.lens),
             scan(&Content::of_server(unapproved, server.config.manifest.clone())).findings,

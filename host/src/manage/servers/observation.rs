@@ -2,6 +2,7 @@
 
 use crate::api::error::ApiError;
 use crate::api::error::ApiResult;
+use crate::base::offload;
 use crate::manage::GATEWAY;
 use crate::manage::servers::launch;
 use crate::state::store::AuditAction;
@@ -29,8 +30,7 @@ pub(crate) async fn probe_now(
     if let Some(upstream) = context.upstreams.get(&server.name) {
         upstream.probe_isolated(Instant::now()).await;
         let found = upstream.probe(Instant::now()).await.map_err(|outage| unreachable(outage.to_string()))?;
-        let offered =
-            tokio::task::block_in_place(|| offered_by(&upstream, server, &Arc::new(Listed::new(found))));
+        let offered = offload::blocking(|| offered_by(&upstream, server, &Arc::new(Listed::new(found))));
         return Ok(Arc::clone(&offered.definitions));
     }
     let launch = launch::launch(
@@ -50,7 +50,7 @@ pub(crate) async fn probe_now(
 
 /// Compares what a probe found with the baseline. Drift closes the server in memory first.
 pub async fn observe(context: &Context, server: &Server, found: &Listed) -> ApiResult<()> {
-    let digest = tokio::task::block_in_place(|| found.digest(&server.lens));
+    let digest = offload::blocking(|| found.digest(&server.lens));
     let current = context
         .registry
         .get()

@@ -2,6 +2,7 @@
 
 use crate::api::error::ApiError;
 use crate::api::error::ApiResult;
+use crate::base::offload;
 use crate::manage::Context;
 use crate::manage::GATEWAY;
 use crate::manage::skills;
@@ -26,7 +27,7 @@ pub type FolderStamps = tokio::sync::Mutex<HashMap<PathBuf, (Digest, String)>>;
 /// Looks through the watched folders once.
 pub async fn sweep_watched_folders(context: &Context) -> ApiResult<()> {
     for root in &context.config().skills.watch {
-        for folder in tokio::task::block_in_place(|| folders::installed(root)) {
+        for folder in offload::blocking(|| folders::installed(root)) {
             match sync_folder(context, &folder, None).await {
                 Err(ApiError::Invalid(cause)) => tracing::debug!(?folder, "not scanned: {cause}"),
                 outcome => drop(outcome?),
@@ -88,17 +89,16 @@ pub(crate) async fn refresh_folder(context: &Context, record: &SkillRecord) -> A
 /// Scans a skill's folder if it is new or has changed, and returns the name of its record.
 pub async fn sync_folder(context: &Context, folder: &Path, principal: Option<&str>) -> ApiResult<String> {
     let mut stamps = context.folder_stamps.lock().await;
-    let own_name = tokio::task::block_in_place(|| folders::name_of(folder));
+    let own_name = offload::blocking(|| folders::name_of(folder));
     let folder = folder.canonicalize().ok().filter(|folder| folder.to_str().is_some());
     let folder = folder
         .ok_or_else(|| ApiError::Invalid("a skill's folder is missing, or its path is not UTF-8".into()))?;
-    let stamp = tokio::task::block_in_place(|| folders::stamp(&folder));
+    let stamp = offload::blocking(|| folders::stamp(&folder));
     let name = record_name(&context.store.state(), &own_name, &folder);
     if stamps.get(&folder) == Some(&(stamp, name.clone())) {
         return Ok(name);
     }
-    let content =
-        Content { source: Origin::AutoDetected, ..tokio::task::block_in_place(|| folders::read(&folder)) };
+    let content = Content { source: Origin::AutoDetected, ..offload::blocking(|| folders::read(&folder)) };
     let is_current = |record: &SkillRecord| {
         !record.deleted && record.skill.digest == content.digest() && record.folder.as_ref() == Some(&folder)
     };

@@ -13,53 +13,51 @@ use std::sync::Arc;
 pub const METADATA: &str = "/.well-known/oauth-protected-resource";
 const CALLBACK_BYTES: Bytes = Bytes(16 << 10);
 
-impl Gateway {
-    pub(super) async fn authenticate(
-        &self,
-        registry: &Registry,
-        headers: &HeaderMap,
-        path: &str,
-    ) -> Result<Arc<Principal>, Response> {
-        let config = &registry.config;
-        let Some(token) = auth::bearer(headers) else {
-            return config
-                .allow_anonymous
-                .then(|| Arc::clone(&self.anonymous))
-                .ok_or_else(|| challenge(config, path));
-        };
-        if let Some(principal) = registry.keys.find(token, crate::base::clock::now()) {
-            let misplaced =
-                || problem(StatusCode::FORBIDDEN, "this listener takes agent keys, not operator tokens");
-            return (principal.role == Role::Agent).then(|| Arc::clone(principal)).ok_or_else(misplaced);
-        }
-        let Some(oidc) = &config.oidc else { return Err(challenge(config, path)) };
-        let bearer = self.identity.bearer(oidc, token).await.filter(|bearer| {
-            let base = config.agents_url();
-            oidc.audience.as_ref().map_or_else(
-                || bearer.is_for(&base) || bearer.is_for(&(base.clone() + path)),
-                |audience| bearer.is_for(audience),
-            )
-        });
-        let agent = bearer.ok_or_else(|| challenge(config, path))?.agent.clone();
-        let agent = agent.ok_or_else(|| problem(StatusCode::FORBIDDEN, "this needs the Agent role"))?;
-        auth::check_person(&self.pipeline.store.state(), agent)
-            .map_err(|taken| problem(StatusCode::FORBIDDEN, taken))
+pub(super) async fn authenticate(
+    gateway: &Gateway,
+    registry: &Registry,
+    headers: &HeaderMap,
+    path: &str,
+) -> Result<Arc<Principal>, Response> {
+    let config = &registry.config;
+    let Some(token) = auth::bearer(headers) else {
+        return config
+            .allow_anonymous
+            .then(|| Arc::clone(&gateway.anonymous))
+            .ok_or_else(|| challenge(config, path));
+    };
+    if let Some(principal) = registry.keys.find(token, crate::base::clock::now()) {
+        let misplaced =
+            || problem(StatusCode::FORBIDDEN, "this listener takes agent keys, not operator tokens");
+        return (principal.role == Role::Agent).then(|| Arc::clone(principal)).ok_or_else(misplaced);
     }
+    let Some(oidc) = &config.oidc else { return Err(challenge(config, path)) };
+    let bearer = gateway.identity.bearer(oidc, token).await.filter(|bearer| {
+        let base = config.agents_url();
+        oidc.audience.as_ref().map_or_else(
+            || bearer.is_for(&base) || bearer.is_for(&(base.clone() + path)),
+            |audience| bearer.is_for(audience),
+        )
+    });
+    let agent = bearer.ok_or_else(|| challenge(config, path))?.agent.clone();
+    let agent = agent.ok_or_else(|| problem(StatusCode::FORBIDDEN, "this needs the Agent role"))?;
+    auth::check_person(&gateway.pipeline.store.state(), agent)
+        .map_err(|taken| problem(StatusCode::FORBIDDEN, taken))
+}
 
-    pub(super) async fn callback(&self, id: &str, request: Request<Incoming>) -> Response {
-        let (head, body) = request.into_parts();
-        let body = match listener::read_body(body, CALLBACK_BYTES).await {
-            Ok(body) => body,
-            Err((status, cause)) => return problem(status, cause),
-        };
-        let [timestamp, signatures] = ["webhook-timestamp", "webhook-signature"]
-            .map(|name| header_text(&head.headers, name).unwrap_or_default());
-        match self.management.decide_by_callback(id, timestamp, signatures, &body).await {
-            Ok(state) => {
-                listener::json(StatusCode::OK, serde_json::json!({ "id": id, "state": state }).to_string())
-            }
-            Err(refusal) => refusal.to_response(),
+pub(super) async fn callback(gateway: &Gateway, id: &str, request: Request<Incoming>) -> Response {
+    let (head, body) = request.into_parts();
+    let body = match listener::read_body(body, CALLBACK_BYTES).await {
+        Ok(body) => body,
+        Err(refusal) => return refusal.to_response(),
+    };
+    let [timestamp, signatures] = ["webhook-timestamp", "webhook-signature"]
+        .map(|name| header_text(&head.headers, name).unwrap_or_default());
+    match gateway.management.decide_by_callback(id, timestamp, signatures, &body).await {
+        Ok(state) => {
+            listener::json(StatusCode::OK, serde_json::json!({ "id": id, "state": state }).to_string())
         }
+        Err(refusal) => refusal.to_response(),
     }
 }
 

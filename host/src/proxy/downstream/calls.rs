@@ -5,25 +5,31 @@ mod admission;
 mod questions;
 
 use super::Gateway;
-use super::client::{Client, Reply, denial, unavailable};
+use super::client::{Client, denial, unavailable};
 use super::methods::unable;
 use super::rounds::Round;
 use super::stream::SentCall;
-use crate::base::config::Isolation;
-use crate::base::traces::{Span, Summary, TRACEPARENT, TraceParent};
-use crate::engine::pipeline::{
-    Admitted, Call, Continuation, Inspected, Operation, Permit, Receipt, Refusal, Target,
-};
-use crate::proxy::upstream::{Connection, Delivery, Exchange, Incoming, Outage};
+use crate::base::offload;
+use crate::base::traces::{Span, Summary};
+use crate::engine::pipeline::Purpose;
+use crate::engine::pipeline::Released;
+use crate::engine::pipeline::ServerText;
+use crate::engine::pipeline::{Admitted, Call, Continuation, Operation, Permit, Receipt, Refusal, Target};
+use crate::proxy::downstream::connections;
+use crate::proxy::downstream::methods;
+use crate::proxy::era::from_client;
+use crate::proxy::era::from_server::{Crossing, Notice, QuestionId};
+use crate::proxy::era::to_client::Reply;
+use crate::proxy::upstream::{Connection, Delivery, Exchange, Outage};
 use crate::state::store::Outcome;
-use callgate_core::json::{Kind, Object, Shared, Value};
-use callgate_core::mcp::{self, ClientFeature, LogLevel, Request, RpcError, meta, names};
+use callgate_core::json::{Object, Value};
+use callgate_core::mcp::{self, Request, RpcError, meta};
 use callgate_core::text::plain;
 use callgate_core::verdict::Verdict;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use questions::{MOST_QUESTIONS, QUESTION, answer, needs_input};
+use questions::{MOST_QUESTIONS, QUESTION, answer};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -66,91 +72,44 @@ enum Stop {
     Failed(RpcError),
 }
 
-impl Gateway {
-    pub(super) async fn judged(
-        &self,
-        client: &Client,
-        request: &Request,
-        operation: Operation,
-    ) -> Result<Reply, RpcError> {
-        let params = request.params.value();
-        let key = mcp::headers::named_by(operation.method()).unwrap_or_default();
-        let name = params
-            .string(key)
-            .ok_or_else(|| RpcError::invalid_params(format!("params need a string `{key}`")))?;
-        let object = |key: &str| match params.get(key) {
-            Some(value) if value.is_object() => Ok(Some(request.params.share(value))),
-            Some(value) if value.kind() != Kind::Null || key != "arguments" => {
-                Err(RpcError::invalid_params(format!("`{key}` must be an object")))
-            }
-            _ => Ok(None),
-        };
-        let (written, inputs) =
-            (object("arguments")?, object("inputResponses")?.filter(|_| client.revision.is_modern()));
-        if operation == Operation::CallTool && name == names::STATUS_TOOL {
-            return Ok(self.status_tool(client, request));
+/// Takes a call from its admission to its answer.
+pub async fn relay(
+    gateway: &Gateway,
+    client: &Client,
+    request: &Request,
+    call: Call,
+    operation: Operation,
+) -> Result<Reply, RpcError> {
+    let params = request.params.value();
+    let (ticket, round) = match params.present("requestState").filter(|_| client.era.asks_by_round_trip()) {
+        Some(state) => {
+            Box::pin(gateway.rounds.open(&gateway.pipeline, &call, &state.as_str().unwrap_or_default()))
+                .await?
         }
-        let registry = self.registry.get();
-        let found = match operation.listing() {
-            Some(listing) => client
-                .resolve(&registry, listing, &name)
-                .map(|(server, own)| (Arc::clone(&server.name), own.to_owned())),
-            None => Some((Box::pin(self.resource_owner(client, request, &name)).await?, name.to_string())),
-        };
-        let built = |object: Object| {
-            Shared::parse(object.finish()).map_err(|error| RpcError::invalid_params(error.to_string()))
-        };
-        let own_name = found.as_ref().map_or("", |(_, own)| own);
-        let arguments = match operation {
-            Operation::CallTool => written.unwrap_or_else(Shared::empty_object),
-            Operation::GetPrompt => built(
-                Object::new().string("name", own_name).maybe("arguments", written.as_ref().map(Shared::raw)),
-            )?,
-            Operation::ReadResource => built(Object::new().string("uri", own_name))?,
-        };
-        let server = found.as_ref().and_then(|(server, _)| registry.servers.get(server));
-        let is_per_project = server.is_some_and(|server| server.config.isolation == Isolation::Project);
-        let target = found.map_or_else(
-            || Target::Missing(name.to_string()),
-            |(server, name)| Target::Server { server, operation, name },
-        );
-        let call = Call {
-            session: client.session_name.clone(),
-            project: client.project.clone().filter(|_| is_per_project),
-            inputs,
-            ..Call::new(Arc::clone(&client.principal), target, arguments)
-        };
-        let (ticket, round) = match params.present("requestState").filter(|_| client.revision.is_modern()) {
-            Some(state) => {
-                Box::pin(self.rounds.open(&self.pipeline, &call, &state.as_str().unwrap_or_default())).await?
-            }
-            None => Default::default(),
-        };
-        let Round { upstream_state, continuation, parked } = round;
-        let span = registry.config.otlp.as_ref().map(|_| {
-            let written = params.get("_meta").and_then(|written| written.string(TRACEPARENT));
-            Box::new(Span::begin(written.and_then(|text| TraceParent::parse(&text)).or(client.traceparent)))
-        });
-        drop(registry);
-        let (started, heartbeats, verdict) = (std::time::Instant::now(), AtomicU32::new(0), Verdict::Deny);
-        let mut relay = Relay {
-            gateway: self,
-            client,
-            request,
-            operation,
-            call,
-            continuation,
-            heartbeats,
-            span,
-            verdict,
-            connected: Mutex::default(),
-            sent: None,
-        };
-        let ended = relay.run(ticket, upstream_state, parked).await;
-        self.pipeline.usage.took(started.elapsed());
-        relay.end_span(ended.as_ref().err());
-        Ok(ended.unwrap_or_else(|stop| relay.stopped(stop)))
-    }
+        None => Default::default(),
+    };
+    let Round { upstream_state, continuation, parked } = round;
+    let is_traced = gateway.registry.get().config.otlp.is_some();
+    let span =
+        is_traced.then(|| Box::new(Span::begin(from_client::traceparent(params).or(client.traceparent))));
+    let started = std::time::Instant::now();
+    let mut relay = Relay {
+        gateway,
+        client,
+        request,
+        operation,
+        call,
+        continuation,
+        heartbeats: AtomicU32::new(0),
+        span,
+        verdict: Verdict::Deny,
+        connected: Mutex::default(),
+        sent: None,
+    };
+    let ended = relay.run(ticket, upstream_state, parked).await;
+    gateway.pipeline.usage.took(started.elapsed());
+    relay.end_span(ended.as_ref().err());
+    Ok(ended.unwrap_or_else(|stop| relay.stopped(stop)))
 }
 
 impl Relay<'_> {
@@ -158,7 +117,7 @@ impl Relay<'_> {
         &mut self,
         ticket: String,
         mut state: Option<String>,
-        parked: Option<(Box<Flight>, Shared)>,
+        parked: Option<(Box<Flight>, QuestionId)>,
     ) -> Result<Reply, Stop> {
         let admitted = match self.admit().await {
             Err(Stop::Refused(held @ Refusal::Held { .. })) if !ticket.is_empty() => {
@@ -172,72 +131,76 @@ impl Relay<'_> {
             admitted => admitted?,
         };
         let mut flight = match parked {
-            Some((flight, question)) => {
-                Box::pin(answer(&flight.connection, &question, admitted)).await;
+            Some((mut flight, question)) => {
+                Box::pin(answer(&mut flight.exchange, question, admitted)).await;
                 *flight
             }
             None => self.dispatch(admitted, state.as_deref()).await?,
         };
-        let (client, mut questions, mut asked, mut resends) = (self.client, FuturesUnordered::new(), 0, 0);
+        let client = self.client;
+        let mut questions = FuturesUnordered::new();
+        let mut asked = 0;
+        let mut resends = 0;
         loop {
-            let incoming = tokio::select! {
+            let crossing = tokio::select! {
                 biased;
-                incoming = flight.exchange.next() => incoming,
+                crossing = flight.exchange.next_crossing() => crossing,
                 Some((question, given)) = questions.next(), if !questions.is_empty() => {
-                    Box::pin(self.pass_on_answer(&flight.connection, question, given)).await;
+                    Box::pin(self.pass_on_answer(&mut flight.exchange, question, given)).await;
                     continue;
                 }
             };
-            match incoming {
-                Ok(Incoming::Notification { method, params }) => {
-                    Box::pin(self.forward(&method, params.value())).await
-                }
-                Ok(Incoming::Request(mut question)) => {
-                    question.params = Box::pin(self.inspected(&mut flight.receipt, question.params)).await?;
+            match crossing {
+                Ok(Crossing::Notice(notice)) => Box::pin(self.forward(&flight.receipt, notice)).await,
+                Ok(Crossing::Question { id, feature, params }) => {
+                    let params = Box::pin(self.released(&mut flight.receipt, params)).await?;
                     asked += 1;
-                    let is_able = asked <= MOST_QUESTIONS
-                        && self.may_ask()
-                        && ClientFeature::of_method(&question.method)
-                            .is_some_and(|feature| client.can(feature));
-                    if !is_able {
-                        Box::pin(flight.connection.decline(&question.id, &unable(&question.method))).await;
-                    } else if client.revision.is_modern() {
+                    if asked > MOST_QUESTIONS || !self.may_ask(feature) || !client.can(feature) {
+                        Box::pin(flight.exchange.decline(id, &unable(feature))).await;
+                    } else if client.era.asks_by_round_trip() {
                         let asking = Object::new().object(QUESTION, |asking| {
-                            asking.string("method", &question.method).raw("params", question.params.raw())
+                            asking.string("method", feature.method()).raw("params", params.json().raw())
                         });
                         let members = |result: Object| result.raw("inputRequests", &asking.finish());
-                        return Ok(self.input_required(members, None, Some((Box::new(flight), question.id))));
+                        return Ok(self.input_required(members, None, Some((Box::new(flight), id))));
                     } else {
                         questions.push(Box::pin(async move {
-                            (question.id, client.ask(&question.method, question.params).await)
+                            (id, methods::ask(client, feature, params.json().clone()).await)
                         }));
                     }
                 }
-                Ok(Incoming::Response(Ok(result)))
-                    if flight.connection.revision().is_modern() && needs_input(result.value()) =>
-                {
-                    let result = Box::pin(self.inspected(&mut flight.receipt, result)).await?;
+                Ok(Crossing::NeedsInput { features, result }) => {
+                    let result = Box::pin(self.released(&mut flight.receipt, result)).await?;
+                    let result = result.json().value();
                     asked += 1;
-                    let is_able = asked <= MOST_QUESTIONS && self.may_ask();
+                    let is_able = asked <= MOST_QUESTIONS
+                        && self.is_trusted()
+                        && features
+                            .iter()
+                            .all(|feature| feature.is_some_and(|feature| self.may_ask(feature)));
                     flight.receipt.finish(if is_able { Outcome::Ok } else { Outcome::Withheld });
                     if !is_able {
                         return Err(Stop::Failed(denial(
                             "the server may not ask this client for more input",
                         )));
                     }
-                    state = result.value().present("requestState").map(|state| state.raw().to_owned());
-                    if client.revision.is_modern() {
-                        return Ok(self.input_required(
-                            |object| object.copy(result.value(), &["requestState", "resultType"]),
-                            state,
-                            None,
-                        ));
+                    state = result.present("requestState").map(|state| state.raw().to_owned());
+                    if client.era.asks_by_round_trip() {
+                        let members = |object: Object| {
+                            object.copy_if(result, |key| key == "inputRequests" || key == "_meta")
+                        };
+                        return Ok(self.input_required(members, state, None));
                     }
-                    self.call.inputs = Box::pin(self.gather_inputs(result.value())).await?;
+                    self.call.inputs = Box::pin(self.gather_inputs(result)).await?;
                     let admitted = Box::pin(self.admit()).await?;
                     flight = Box::pin(self.dispatch(admitted, state.as_deref())).await?;
                 }
-                Ok(Incoming::Response(outcome)) => return self.conclude(&mut flight, outcome).await,
+                Ok(Crossing::Result(result)) => return self.conclude(&mut flight, result).await,
+                Ok(Crossing::Error(error)) => {
+                    let error = Box::pin(self.released(&mut flight.receipt, error)).await?;
+                    flight.receipt.finish(Outcome::Error);
+                    return Ok(client.era.relay_error(&self.request.id, &error));
+                }
                 Err(outage) => {
                     resends += 1;
                     match flight
@@ -275,7 +238,7 @@ impl Relay<'_> {
             .filter(|made| !made.as_ref().is_ok_and(|made| made.is_renewable()));
         let connection = match connected {
             Some(connected) => connected,
-            None => self.gateway.connection(self.client, self.server()).await,
+            None => connections::connection(self.gateway, self.client, self.server()).await,
         };
         if let Some(reason) = permit.lapse(&self.gateway.registry.get(), &self.client.principal) {
             receipt.finish(Outcome::NotSent);
@@ -288,88 +251,65 @@ impl Relay<'_> {
         }
         self.note_sent();
         let mut on_behalf = self.client.on_behalf(self.request.params.value());
-        on_behalf.traceparent = self.span.as_ref().map(|span| span.own).or(on_behalf.traceparent);
+        on_behalf.envelope.traceparent =
+            self.span.as_ref().map(|span| span.own).or(on_behalf.envelope.traceparent);
         let exchange = connection.call(permit, state, &on_behalf).await;
         exchange.map(|exchange| (connection, exchange)).map_err(|outage| self.outage(&outage, receipt))
     }
 
     fn note_sent(&mut self) {
-        self.sent = (!self.client.revision.is_modern()).then(|| self.client.outbox.outlive_client());
+        self.sent = (!self.client.era.cancels_by_closing()).then(|| self.client.outbox.outlive_client());
     }
 
-    async fn conclude(&self, flight: &mut Flight, outcome: Result<Shared, Shared>) -> Result<Reply, Stop> {
-        let from = flight.connection.revision();
-        let (is_error, mut body) = outcome.map_or_else(|error| (true, error), |result| (false, result));
-        let kind = body.value().get("resultType").filter(|_| from.is_modern() && !is_error);
-        if !body.value().is_object() || kind.is_some_and(|kind| !kind.is_str("complete")) {
-            return Err(self.outage(
-                &Outage::unknown("it sent a kind of result that was not agreed"),
-                &mut flight.receipt,
-            ));
-        }
-        if flight.receipt.has_inspectors() {
-            body = Box::pin(self.inspected(&mut flight.receipt, body)).await?;
-        }
-        let has_failed = is_error || body.value().get("isError").is_some_and(Value::is_true);
+    async fn conclude(&self, flight: &mut Flight, result: ServerText) -> Result<Reply, Stop> {
+        let result = self.released(&mut flight.receipt, result).await?;
+        let has_failed = result.json().value().get("isError").is_some_and(Value::is_true);
         flight.receipt.finish(if has_failed { Outcome::Error } else { Outcome::Ok });
-        Ok(match is_error {
-            true => self.client.relay_error(&self.request.id, body.value()),
-            false => self.client.relay_result(
-                &self.request.id,
-                body.value(),
-                from,
-                self.operation == Operation::ReadResource,
-            ),
+        let is_cacheable = self.operation == Operation::ReadResource && self.call.purpose == Purpose::Perform;
+        let write =
+            || self.client.era.relay_result(&self.request.id, &result, flight.connection.era(), is_cacheable);
+        Ok(offload::if_large(result.json().raw().len(), write))
+    }
+
+    async fn released(&self, receipt: &mut Receipt, text: ServerText) -> Result<Released, Stop> {
+        self.gateway.pipeline.release(receipt, text).await.map_err(|reason| {
+            receipt.finish(Outcome::Withheld);
+            Stop::Refused(Refusal::Denied(format!("the call did run, but its result is withheld: {reason}")))
         })
     }
 
-    async fn inspected(&self, receipt: &mut Receipt, body: Shared) -> Result<Shared, Stop> {
-        if !receipt.has_inspectors() {
-            return Ok(body);
-        }
-        match self.gateway.pipeline.inspect(receipt, body.raw()).await {
-            Inspected::Untouched => Ok(body),
-            Inspected::Redacted(redacted) => Ok(redacted),
-            Inspected::Withheld(reason) => {
-                receipt.finish(Outcome::Withheld);
-                Err(Stop::Refused(Refusal::Denied(format!(
-                    "the call did run, but its result is withheld: {reason}"
-                ))))
+    /// A notification that a policy withholds is left out, and the call goes on.
+    async fn forward(&self, receipt: &Receipt, notice: Notice) {
+        let Client { era, log_level, outbox, .. } = self.client;
+        let token = from_client::progress_token(self.request.params.value());
+        let (method, text, token) = match notice {
+            _ if !self.is_trusted() => return,
+            Notice::Progress(text) if token.is_some() => ("notifications/progress", text, token),
+            Notice::Log(level, text) if era.wants_log(*log_level, level) => {
+                ("notifications/message", text, None)
             }
-        }
-    }
-
-    async fn forward(&self, method: &str, params: Value<'_>) {
-        let offset = f64::from(self.heartbeats.load(Relaxed));
-        let shifted = |key| {
-            params.get(key).map(|value| {
-                value
-                    .raw()
-                    .parse::<f64>()
-                    .ok()
-                    .filter(|_| offset > 0.0)
-                    .map_or(value.raw().to_owned(), |number| (number + offset).to_string())
-            })
-        };
-        let message = match (method, progress_token(self.request)) {
-            _ if !self.may_ask() => return,
-            ("notifications/progress", Some(token)) => mcp::notification(method, |object| {
-                let object = object
-                    .copy(params, &[meta::PROGRESS, "progress", "total"])
-                    .raw(meta::PROGRESS, token.raw());
-                object
-                    .maybe("progress", shifted("progress").as_deref())
-                    .maybe("total", shifted("total").as_deref())
-            }),
-            ("notifications/message", _) if self.client.wants_log(params) => {
-                mcp::notification(method, |object| object.inside_of(params.raw()))
-            }
-            ("notifications/elicitation/complete", _) if !self.client.revision.is_modern() => {
-                mcp::notification(method, |object| object.inside_of(params.raw()))
+            Notice::ElicitationComplete(text) if era.has_sessions() => {
+                ("notifications/elicitation/complete", text, None)
             }
             _ => return,
         };
-        self.client.outbox.send(message).await;
+        let Ok(released) = self.gateway.pipeline.release(receipt, text).await else { return };
+        let params = released.json().value();
+        // Progress must rise, and the gateway has reported some of its own while the call was held.
+        let offset = f64::from(self.heartbeats.load(Relaxed));
+        let shifted = |key| {
+            let written = params.get(key)?.raw();
+            let number = written.parse::<f64>().ok().filter(|_| offset > 0.0);
+            Some(number.map_or(written.to_owned(), |number| (number + offset).to_string()))
+        };
+        let message = mcp::notification(method, |object| {
+            object
+                .copy(params, &["progress", "total"])
+                .maybe(meta::PROGRESS, token.map(Value::raw))
+                .maybe("progress", shifted("progress").as_deref())
+                .maybe("total", shifted("total").as_deref())
+        });
+        outbox.send(message).await;
     }
 
     fn server(&self) -> &str {
@@ -378,10 +318,10 @@ impl Relay<'_> {
 
     fn outage(&self, outage: &Outage, receipt: &mut Receipt) -> Stop {
         tracing::warn!(server = self.server(), "a call failed: {outage}");
-        receipt.finish(if outage.delivery == Delivery::NotSent {
-            Outcome::NotSent
-        } else {
-            Outcome::Unknown
+        receipt.finish(match outage.delivery {
+            Delivery::NotSent => Outcome::NotSent,
+            Delivery::Unknown => Outcome::Unknown,
+            Delivery::Ran => Outcome::Withheld,
         });
         Stop::Failed(unavailable(self.server(), outage))
     }
@@ -410,6 +350,7 @@ impl Relay<'_> {
             Stop::Refused(Refusal::Unknown(reason)) => {
                 return self
                     .client
+                    .era
                     .error(&self.request.id, &RpcError::invalid_params(denial(reason).message));
             }
             Stop::Refused(Refusal::Denied(reason)) => denial(reason),
@@ -419,28 +360,10 @@ impl Relay<'_> {
             Stop::Failed(error) => error,
         };
         match self.operation {
-            Operation::CallTool => self.client.result(&self.request.id, error.message.len(), |result| {
+            Operation::CallTool => self.client.era.result(&self.request.id, error.message.len(), |result| {
                 mcp::tool_error(result, &error.message)
             }),
-            Operation::GetPrompt | Operation::ReadResource => self.client.error(&self.request.id, &error),
+            Operation::GetPrompt | Operation::ReadResource => self.client.era.error(&self.request.id, &error),
         }
     }
-}
-
-impl Client {
-    /// A legacy client that set no level takes whatever the server sends; a modern one takes nothing.
-    pub fn wants_log(&self, params: Value) -> bool {
-        let level = params.string("level").and_then(|level| LogLevel::parse(&level));
-        let least = self.log_level.or((!self.revision.is_modern()).then_some(LogLevel::DEBUG));
-        level.zip(least).is_some_and(|(level, least)| level >= least)
-    }
-}
-
-fn progress_token(request: &Request) -> Option<Value<'_>> {
-    request
-        .params
-        .value()
-        .get("_meta")?
-        .get(meta::PROGRESS)
-        .filter(|token| matches!(token.kind(), Kind::String | Kind::Number))
 }

@@ -3,18 +3,18 @@
 use super::sessions::Session;
 use super::stream::Outbox;
 use crate::base::config::{Isolation, Roots};
-use crate::base::traces::{TRACEPARENT, TraceParent};
+use crate::base::traces::TraceParent;
 use crate::engine::registry::{Registry, Server};
+use crate::proxy::era::Era;
+use crate::proxy::era::from_client::{self, Capabilities, Envelope};
+use crate::proxy::upstream::Owner;
 use crate::proxy::upstream::{IsolationKey, OnBehalf, Outage, Upstream};
 use crate::state::auth::Principal;
-use callgate_core::json::{Object, Shared, Value};
-use callgate_core::mcp::{self, ClientFeature, LogLevel, Revision, RpcError};
-use hyper::StatusCode;
+use callgate_core::json::Value;
+use callgate_core::mcp::{ClientFeature, LogLevel, RpcError};
 use std::path::Path;
 use std::sync::Arc;
 
-/// Lists are cheap to serve and may close at any moment, so a client should not keep them long.
-const CACHE_MS: &str = "5000";
 pub const NO_ROOTS: &str = r#"{"roots":[]}"#;
 
 #[derive(Clone)]
@@ -22,29 +22,15 @@ pub struct Client {
     pub principal: Arc<Principal>,
     /// The one server that it addresses, under that server's own names.
     pub scope: Option<Arc<str>>,
-    pub revision: Revision,
+    pub era: Era,
     pub session: Option<Arc<Session>>,
     pub session_name: Option<Arc<str>>,
     pub project: Option<Arc<Path>>,
-    /// Only what the gateway can carry.
-    pub capabilities: Shared,
+    pub capabilities: Capabilities,
     pub log_level: Option<LogLevel>,
     /// From the request's header.
     pub traceparent: Option<TraceParent>,
     pub outbox: Arc<Outbox>,
-}
-
-/// The last message of an answer.
-pub struct Reply {
-    pub status: StatusCode,
-    /// Empty if the request was cancelled, and so gets no response.
-    pub text: String,
-}
-
-impl Reply {
-    pub fn ok(text: String) -> Self {
-        Self { status: StatusCode::OK, text }
-    }
 }
 
 impl Client {
@@ -63,7 +49,7 @@ impl Client {
     }
 
     pub fn can(&self, feature: ClientFeature) -> bool {
-        self.capabilities.value().get(feature.name()).is_some()
+        self.capabilities.has(feature)
     }
 
     pub fn isolation_key(&self, upstream: &Upstream) -> Result<IsolationKey, Outage> {
@@ -88,66 +74,27 @@ impl Client {
         match upstream.launch.roots {
             Roots::Project => None,
             Roots::Client if self.can(ClientFeature::Roots) => {
-                self.session.as_ref()?.state.lock().roots.clone()
+                self.session.as_ref()?.state.lock().existing_roots.clone()
             }
             Roots::Client => (!upstream.launch.is_given_only_the_project).then(|| NO_ROOTS.into()),
         }
     }
 
-    pub fn on_behalf<'a>(&'a self, params: Value<'a>) -> OnBehalf<'a> {
-        let (capabilities, meta) = (self.capabilities.raw(), params.get("_meta"));
-        OnBehalf {
-            principal: &self.principal.name,
-            session: self.session_name.as_ref(),
-            capabilities,
+    pub fn on_behalf(&self, params: Value) -> OnBehalf {
+        let envelope = Envelope {
+            capabilities: self.capabilities,
             log_level: self.log_level,
-            meta,
-            traceparent: self.traceparent.filter(|_| meta.is_none_or(|meta| meta.get(TRACEPARENT).is_none())),
-        }
-    }
-
-    /// A result that the gateway writes itself.
-    pub fn result(&self, id: &Shared, size: usize, members: impl FnOnce(Object) -> Object) -> Reply {
-        let kind = self.revision.is_modern().then_some("\"complete\"");
-        Reply::ok(mcp::response(id.raw(), size, |result| members(result).maybe("resultType", kind)))
-    }
-
-    /// The same, with the hints that a modern list needs. What is listed depends on who asks.
-    pub fn cacheable(&self, id: &Shared, size: usize, members: impl FnOnce(Object) -> Object) -> Reply {
-        self.result(id, size, |result| match self.revision.is_modern() {
-            true => members(result).raw("ttlMs", CACHE_MS).string("cacheScope", "private"),
-            false => members(result),
-        })
-    }
-
-    pub fn error(&self, id: &Shared, error: &RpcError) -> Reply {
-        Reply { status: self.status_of(error.code), text: error.to_response(id.raw()) }
-    }
-
-    pub fn status_of(&self, code: i64) -> StatusCode {
-        match code {
-            _ if !self.revision.is_modern() => StatusCode::OK,
-            RpcError::METHOD_NOT_FOUND => StatusCode::NOT_FOUND,
-            RpcError::HEADER_MISMATCH | RpcError::MISSING_CAPABILITY | RpcError::UNSUPPORTED_VERSION => {
-                StatusCode::BAD_REQUEST
-            }
-            _ => StatusCode::OK,
-        }
+            wants_progress: from_client::progress_token(params).is_some(),
+            traceparent: from_client::traceparent(params).or(self.traceparent),
+        };
+        let owner =
+            Owner { principal: self.principal.name.as_str().into(), session: self.session_name.clone() };
+        OnBehalf { room: self.outbox.reply_room(&owner.principal), owner, envelope }
     }
 }
 
 pub fn session_key(principal: &str, session: Option<&str>) -> IsolationKey {
     IsolationKey::Session(format!("{principal}\n{}", session.unwrap_or_default()).into())
-}
-
-/// Drops the capabilities, such as tasks, whose messages the gateway could not judge.
-pub fn carried_capabilities(declared: Shared) -> Shared {
-    let is_carried = |name: &str| ClientFeature::ALL.iter().any(|feature| feature.name() == name);
-    if declared.value().members().all(|(name, _)| is_carried(&name)) {
-        return declared;
-    }
-    Shared::parse(Object::new().copy_if(declared.value(), is_carried).finish())
-        .unwrap_or_else(|_| Shared::empty_object())
 }
 
 pub fn denial(reason: impl std::fmt::Display) -> RpcError {
@@ -157,6 +104,9 @@ pub fn denial(reason: impl std::fmt::Display) -> RpcError {
 /// What a model may read of an outage.
 pub fn unavailable(server: &str, outage: &Outage) -> RpcError {
     let fate = match outage.delivery {
+        crate::proxy::upstream::Delivery::Ran => {
+            return denial(format!("the call did run, but its reply is dropped: {}", outage.summary));
+        }
         crate::proxy::upstream::Delivery::NotSent => "The call did not run",
         crate::proxy::upstream::Delivery::Unknown => {
             "The outcome is unknown: the call may have run, and was not sent again"

@@ -1,5 +1,6 @@
 //! The evaluate route, for callers that dispatch a call themselves, and the state of their holds.
 
+use super::body::{self, BodyError};
 use super::{Gateway, PROJECT_HEADER};
 use crate::base::clock::{now, timestamp};
 use crate::base::listener::{self, Response, problem};
@@ -20,129 +21,122 @@ const FIELDS: [&str; 6] = ["tool", "arguments", "skill", "skill_folders", "sessi
 const MOST_NAME_BYTES: usize = 200;
 const MOST_FOLDERS: usize = 1000;
 
-impl Gateway {
-    pub(super) async fn evaluate(
-        &self,
-        request: hyper::Request<Incoming>,
-        principal: Arc<Principal>,
-        is_local: bool,
-    ) -> Response {
-        // It only narrows the caller's own approvals, so any caller may name it.
-        let project = request.headers().get(PROJECT_HEADER).map(|encoded| {
-            let folder = percent_encoding::percent_decode(encoded.as_bytes()).decode_utf8_lossy();
-            Arc::from(Path::new(&*folder))
-        });
-        let body =
-            match listener::read_body(request.into_body(), self.registry.get().config.limits.request).await {
-                Ok(bytes) => String::from_utf8(bytes)
-                    .map_err(|_| "it is not UTF-8".to_owned())
-                    .and_then(|text| Shared::parse(text).map_err(|error| error.to_string())),
-                Err((status, cause)) => return problem(status, cause),
-            };
-        let (mut call, body) =
-            match body.and_then(|body| Ok((self.call_in(&body, principal, is_local)?, body))) {
-                Ok(read) => read,
-                Err(cause) => {
-                    return problem(StatusCode::BAD_REQUEST, format!("the request is not valid: {cause}"));
-                }
-            };
-        call.project = project;
-        let answer = |verdict: Verdict, reason: &str| {
-            Object::new().string("verdict", verdict.name()).string("reason", reason)
-        };
-        let caller = SelfDispatching { waits: body.value().get("wait").is_some_and(Value::is_true) };
-        let admitted = match self.note_skills(&mut call, body.value()).await {
-            Ok(()) => self.pipeline.admit(&call, Continuation::default(), &caller).await,
-            Err(error) => Err(self.pipeline.deny(&call, error.to_string()).await),
-        };
-        let answer = match admitted {
-            Ok(admitted) => {
-                let answer = answer(admitted.permit.verdict(), &admitted.receipt.judgement.answer.reason);
-                let answer = answer.maybe(
-                    "arguments",
-                    admitted.receipt.judgement.is_redacted.then(|| admitted.permit.arguments().raw()),
-                );
-                admitted
-                    .continuation
-                    .approval
-                    .iter()
-                    .fold(answer, |answer, id| answer.string("approval_id", id))
-            }
-            Err(Refusal::Held { id, reason }) => {
-                answer(Verdict::PendingApproval, &reason).string("approval_id", &id)
-            }
-            Err(Refusal::Denied(reason) | Refusal::Unknown(reason)) => answer(Verdict::Deny, &reason),
-        };
-        listener::json(StatusCode::OK, answer.finish())
-    }
-
-    pub(super) fn own_hold(&self, principal: &Principal, id: &str) -> Response {
-        let state = self.pipeline.store.state();
-        let Some(hold) = state.holds.get(id).filter(|hold| hold.binding.principal == principal.name) else {
-            return problem(StatusCode::NOT_FOUND, "this caller has no such hold");
-        };
-        let note = hold.review.as_ref().and_then(|review| review.note.as_ref());
-        let view = json!({ "id": id, "state": hold.state(now()), "tool": hold.binding.tool, "note": note, "expires_at": timestamp(hold.expires_at) });
-        listener::json(StatusCode::OK, view.to_string())
-    }
-
-    fn call_in(&self, body: &Shared, principal: Arc<Principal>, is_local: bool) -> Result<Call, String> {
-        let fields = body.value();
-        if !fields.is_object() || fields.members().any(|(key, _)| !FIELDS.contains(&&*key)) {
-            return Err(format!("it is an object with only the fields {}", FIELDS.join(", ")));
-        }
-        let name = |key: &str| {
-            let is_name = |text: &str| {
-                (1..=MOST_NAME_BYTES).contains(&text.len())
-                    && !text.contains(|c: char| c.is_control() || is_invisible(c))
-            };
-            let read = |value: Value| value.as_str().filter(|text| is_name(text)).map(Arc::<str>::from);
-            fields
-                .present(key)
-                .map(|value| {
-                    read(value).ok_or(format!("`{key}` is 1 to {MOST_NAME_BYTES} bytes of visible text"))
-                })
-                .transpose()
-        };
-        let arguments =
-            fields.present("arguments").map_or_else(Shared::empty_object, |arguments| body.share(arguments));
-        if !arguments.value().is_object() {
-            return Err("`arguments` must be an object".into());
-        }
-        let folders = fields.present("skill_folders").map_or(0, |folders| folders.items().count());
-        if folders > if is_local { MOST_FOLDERS } else { 0 } {
-            return Err(format!(
-                "only `callgate hook` on this machine may name skill folders, and at most {MOST_FOLDERS}"
-            ));
-        }
-        let skills: Vec<_> = name("skill")?.into_iter().collect();
-        skills.iter().try_for_each(|skill| check_skill_name(skill))?;
-        let target = Target::any_tool(&self.registry.get(), &name("tool")?.ok_or("it needs a `tool`")?);
-        Ok(Call {
-            session: name("session")?,
-            skills,
-            delegated: true,
-            ..Call::new(principal, target, arguments)
-        })
-    }
-
-    /// Brings the records of the call's skills up to date, so that a change is held from its first moment.
-    async fn note_skills(&self, call: &mut Call, fields: Value<'_>) -> Result<(), Problem> {
-        for skill in &call.skills {
-            let is_own = matches!(&call.target, Target::Server { server, name, .. } if skill == server || **skill == format!("{server}.{name}"));
-            self.management.note_named_skill(skill, &call.principal.name, is_own).await?;
-        }
-        let folders: Vec<_> = fields
-            .get("skill_folders")
-            .into_iter()
-            .flat_map(Value::items)
-            .filter_map(Value::as_str)
-            .collect();
-        for folder in folders {
-            call.skills.push(
-                self.management.note_skill_folder(Path::new(&*folder), &call.principal.name).await?.into(),
+pub(super) async fn evaluate(
+    gateway: &Gateway,
+    request: hyper::Request<Incoming>,
+    principal: Arc<Principal>,
+    is_local: bool,
+) -> Response {
+    // It only narrows the caller's own approvals, so any caller may name it.
+    let project = request.headers().get(PROJECT_HEADER).map(|encoded| {
+        let folder = percent_encoding::percent_decode(encoded.as_bytes()).decode_utf8_lossy();
+        Arc::from(Path::new(&*folder))
+    });
+    let invalid = |cause: &dyn std::fmt::Display| {
+        problem(StatusCode::BAD_REQUEST, format!("the request is not valid: {cause}"))
+    };
+    let (body, _memory) = match body::read_json(gateway, &principal.name, request.into_body()).await {
+        Ok(read) => read,
+        Err(BodyError::Refused(refusal)) => return refusal.to_response(),
+        Err(BodyError::NotUtf8) => return invalid(&"it is not UTF-8"),
+        Err(BodyError::NotJson(error, _)) => return invalid(&error),
+    };
+    let _in_flight = match gateway.pipeline.budgets.lease_call(&principal.name).await {
+        Ok(lease) => lease,
+        Err(refusal) => return problem(StatusCode::TOO_MANY_REQUESTS, refusal),
+    };
+    let mut call = match call_in(gateway, &body, principal, is_local) {
+        Ok(call) => call,
+        Err(cause) => return invalid(&cause),
+    };
+    call.project = project;
+    let answer = |verdict: Verdict, reason: &str| {
+        Object::new().string("verdict", verdict.name()).string("reason", reason)
+    };
+    let caller = SelfDispatching { waits: body.value().get("wait").is_some_and(Value::is_true) };
+    let admitted = match note_skills(gateway, &mut call, body.value()).await {
+        Ok(()) => gateway.pipeline.admit(&call, Continuation::default(), &caller).await,
+        Err(error) => Err(gateway.pipeline.deny(&call, error.to_string()).await),
+    };
+    let answer = match admitted {
+        Ok(admitted) => {
+            let answer = answer(admitted.permit.verdict(), &admitted.receipt.judgement.answer.reason);
+            let answer = answer.maybe(
+                "arguments",
+                admitted.receipt.judgement.is_redacted.then(|| admitted.permit.arguments().raw()),
             );
+            admitted.continuation.approval.iter().fold(answer, |answer, id| answer.string("approval_id", id))
         }
-        Ok(())
+        Err(Refusal::Held { id, reason }) => {
+            answer(Verdict::PendingApproval, &reason).string("approval_id", &id)
+        }
+        Err(Refusal::Denied(reason) | Refusal::Unknown(reason)) => answer(Verdict::Deny, &reason),
+    };
+    listener::json(StatusCode::OK, answer.finish())
+}
+
+pub(super) fn own_hold(gateway: &Gateway, principal: &Principal, id: &str) -> Response {
+    let state = gateway.pipeline.store.state();
+    let Some(hold) = state.holds.get(id).filter(|hold| hold.binding.principal == principal.name) else {
+        return problem(StatusCode::NOT_FOUND, "this caller has no such hold");
+    };
+    let note = hold.review.as_ref().and_then(|review| review.note.as_ref());
+    let view = json!({ "id": id, "state": hold.state(now()), "tool": hold.binding.tool, "note": note, "expires_at": timestamp(hold.expires_at) });
+    listener::json(StatusCode::OK, view.to_string())
+}
+
+fn call_in(
+    gateway: &Gateway,
+    body: &Shared,
+    principal: Arc<Principal>,
+    is_local: bool,
+) -> Result<Call, String> {
+    let fields = body.value();
+    if !fields.is_object() || fields.members().any(|(key, _)| !FIELDS.contains(&&*key)) {
+        return Err(format!("it is an object with only the fields {}", FIELDS.join(", ")));
     }
+    let name = |key: &str| {
+        let is_name = |text: &str| {
+            (1..=MOST_NAME_BYTES).contains(&text.len())
+                && !text.contains(|c: char| c.is_control() || is_invisible(c))
+        };
+        let read = |value: Value| value.as_str().filter(|text| is_name(text)).map(Arc::<str>::from);
+        fields
+            .present(key)
+            .map(|value| {
+                read(value).ok_or(format!("`{key}` is 1 to {MOST_NAME_BYTES} bytes of visible text"))
+            })
+            .transpose()
+    };
+    let arguments =
+        fields.present("arguments").map_or_else(Shared::empty_object, |arguments| body.share(arguments));
+    if !arguments.value().is_object() {
+        return Err("`arguments` must be an object".into());
+    }
+    let folders = fields.present("skill_folders").map_or(0, |folders| folders.items().count());
+    if folders > if is_local { MOST_FOLDERS } else { 0 } {
+        return Err(format!(
+            "only `callgate hook` on this machine may name skill folders, and at most {MOST_FOLDERS}"
+        ));
+    }
+    let skills: Vec<_> = name("skill")?.into_iter().collect();
+    skills.iter().try_for_each(|skill| check_skill_name(skill))?;
+    let target = Target::any_tool(&gateway.registry.get(), &name("tool")?.ok_or("it needs a `tool`")?);
+    Ok(Call { session: name("session")?, skills, delegated: true, ..Call::new(principal, target, arguments) })
+}
+
+/// Brings the records of the call's skills up to date, so that a change is held from its first moment.
+async fn note_skills(gateway: &Gateway, call: &mut Call, fields: Value<'_>) -> Result<(), Problem> {
+    for skill in &call.skills {
+        let is_own = matches!(&call.target, Target::Server { server, name, .. } if skill == server || **skill == format!("{server}.{name}"));
+        gateway.management.note_named_skill(skill, &call.principal.name, is_own).await?;
+    }
+    let folders: Vec<_> =
+        fields.get("skill_folders").into_iter().flat_map(Value::items).filter_map(Value::as_str).collect();
+    for folder in folders {
+        call.skills.push(
+            gateway.management.note_skill_folder(Path::new(&*folder), &call.principal.name).await?.into(),
+        );
+    }
+    Ok(())
 }

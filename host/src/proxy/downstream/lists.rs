@@ -1,13 +1,15 @@
 //! What a model reads before it calls anything. All of it comes from the baseline or the host.
 
 use super::Gateway;
-use super::client::{Client, Reply};
+use super::client::Client;
 use crate::base::clock::now;
 use crate::base::config::Isolation;
 use crate::engine::registry::{Item, Listing, Registry, Server};
+use crate::proxy::downstream::connections;
+use crate::proxy::era::to_client::Reply;
 use crate::state::store::LoginRecord;
 use callgate_core::json::{self, Object};
-use callgate_core::mcp::{Offers, Request, Revision, RpcError, meta, names};
+use callgate_core::mcp::{Offers, Request, RpcError, names};
 use callgate_core::skill::Mode;
 use serde_json::json;
 use std::sync::Arc;
@@ -100,106 +102,97 @@ impl Client {
     }
 }
 
-impl Gateway {
-    pub(super) async fn list(
-        &self,
-        client: &Client,
-        request: &Request,
-        listing: Listing,
-    ) -> Result<Reply, RpcError> {
-        refuse_cursor(request)?;
-        let registry = self.fresh_registry(client).await;
-        if listing == Listing::Prompts && !client.offers(&registry).prompts {
-            return Err(RpcError::method_not_found());
+pub(super) async fn list(
+    gateway: &Gateway,
+    client: &Client,
+    request: &Request,
+    listing: Listing,
+) -> Result<Reply, RpcError> {
+    refuse_cursor(request)?;
+    let registry = fresh_registry(gateway, client).await;
+    if listing == Listing::Prompts && !client.offers(&registry).prompts {
+        return Err(RpcError::method_not_found());
+    }
+    let items: Vec<_> = client.listed(&registry, listing).collect();
+    let withheld = if listing == Listing::Tools { client.withheld(&registry) } else { Vec::new() };
+    let status_tool = (!withheld.is_empty()).then(|| {
+        let description = format!("Says why the Callgate firewall is withholding some tools. Now: {}.", withheld.join("; "));
+        json!({ "name": names::STATUS_TOOL, "description": description, "inputSchema": { "type": "object", "properties": {} } }).to_string()
+    });
+    let size = items.iter().map(|item| item.json.raw().len() + names::MAX_PUBLISHED).sum();
+    let write = |out: &mut String| {
+        out.push('[');
+        for item in &items {
+            item.write(client.era.takes_any_schema(), client.scope.is_none(), out);
+            out.push(',');
         }
-        let items: Vec<_> = client.listed(&registry, listing).collect();
-        let withheld = if listing == Listing::Tools { client.withheld(&registry) } else { Vec::new() };
-        let status_tool = (!withheld.is_empty()).then(|| {
-            let description = format!("Says why the Callgate firewall is withholding some tools. Now: {}.", withheld.join("; "));
-            json!({ "name": names::STATUS_TOOL, "description": description, "inputSchema": { "type": "object", "properties": {} } }).to_string()
-        });
-        let size = items.iter().map(|item| item.json.raw().len() + names::MAX_PUBLISHED).sum();
-        let write = |out: &mut String| {
-            out.push('[');
-            for item in &items {
-                item.write(client.revision, client.scope.is_none(), out);
-                out.push(',');
-            }
-            match &status_tool {
-                Some(tool) => out.push_str(tool),
-                None => out.truncate(out.trim_end_matches(',').len()),
-            }
-            out.push(']');
-        };
-        Ok(client.cacheable(&request.id, size, |result| {
-            result.written(["tools", "prompts"][listing as usize], write)
-        }))
-    }
-
-    /// The answer to `initialize`, or to `server/discover`.
-    pub(super) async fn greeting(&self, client: &Client, request: &Request) -> Reply {
-        let registry = self.fresh_registry(client).await;
-        let offers = client.offers(&registry);
-        let resources = json!({ "subscribe": offers.subscriptions, "listChanged": true }).to_string();
-        let capabilities = Object::new()
-            .raw("tools", r#"{"listChanged":true}"#)
-            .maybe("prompts", offers.prompts.then_some(r#"{"listChanged":true}"#))
-            .maybe("resources", offers.resources.then_some(&resources))
-            .maybe("completions", offers.completions.then_some("{}"))
-            .maybe("logging", offers.logging.then_some("{}"));
-        let open = client
-            .servers(&registry)
-            .filter(|server| server.closure(now()).is_none() && server.skill.mode == Mode::Allow);
-        let sections = open.filter_map(|server| match (server.instructions()?, &client.scope) {
-            (text, Some(_)) => Some(text.to_owned()),
-            (text, None) => Some(format!("## Server {0} (tools named {0}__*)\n\n{text}", server.name)),
-        });
-        let instructions = Some(sections.collect::<Vec<_>>().join("\n\n"))
-            .filter(|text| !text.is_empty())
-            .map(|text| json::quote(&text));
-        let identity = json!({ "name": client.scope.as_deref().unwrap_or("callgate"), "version": env!("CARGO_PKG_VERSION") }).to_string();
-        let common = |result: Object| {
-            result.raw("capabilities", &capabilities.finish()).maybe("instructions", instructions.as_deref())
-        };
-        let versions = json::array(Revision::ALL.iter().rev().map(|revision| json::quote(revision.name())));
-        client.cacheable(&request.id, 512, |result| match client.revision.is_modern() {
-            true => common(result)
-                .raw("supportedVersions", &versions)
-                .object("_meta", |own| own.raw(meta::SERVER_INFO, &identity)),
-            false => {
-                common(result).string("protocolVersion", client.revision.name()).raw("serverInfo", &identity)
-            }
-        })
-    }
-
-    pub(super) fn status_tool(&self, client: &Client, request: &Request) -> Reply {
-        let withheld = client.withheld(&self.registry.get());
-        let text = if withheld.is_empty() { "Nothing is withheld.".to_owned() } else { withheld.join("\n") };
-        client.result(&request.id, text.len(), |result| {
-            result.raw("content", &json!([{ "type": "text", "text": text }]).to_string())
-        })
-    }
-
-    async fn fresh_registry(&self, client: &Client) -> Arc<Registry> {
-        let servers: Vec<_> = client.servers(&self.registry.get()).cloned().collect();
-        self.upstreams.freshen(&servers, client.scope.is_some()).await;
-        let needs_project = |server: &&Arc<Server>| {
-            server.config.isolation == Isolation::Project && server.vitals.outage().is_some()
-        };
-        for (server, project) in
-            servers.iter().filter(needs_project).filter_map(|server| Some((server, client.project.as_ref()?)))
-        {
-            if let Some(upstream) = self.upstreams.get(&server.name) {
-                upstream.probe_in(project).await;
-            }
+        match &status_tool {
+            Some(tool) => out.push_str(tool),
+            None => out.truncate(out.trim_end_matches(',').len()),
         }
-        let personal =
-            servers.iter().filter(|server| server.config.is_per_user() && server.closure(now()).is_none());
-        let connecting =
-            futures_util::future::join_all(personal.map(|server| self.connection(client, &server.name)));
-        let _ = tokio::time::timeout(PERSONAL_PATIENCE, Box::pin(connecting)).await;
-        self.registry.get()
+        out.push(']');
+    };
+    Ok(client
+        .era
+        .cacheable(&request.id, size, |result| result.written(["tools", "prompts"][listing as usize], write)))
+}
+
+/// The answer to `initialize`, or to `server/discover`.
+pub(super) async fn greeting(gateway: &Gateway, client: &Client, request: &Request) -> Reply {
+    let registry = fresh_registry(gateway, client).await;
+    let offers = client.offers(&registry);
+    let resources = json!({ "subscribe": offers.subscriptions, "listChanged": true }).to_string();
+    let capabilities = Object::new()
+        .raw("tools", r#"{"listChanged":true}"#)
+        .maybe("prompts", offers.prompts.then_some(r#"{"listChanged":true}"#))
+        .maybe("resources", offers.resources.then_some(&resources))
+        .maybe("completions", offers.completions.then_some("{}"))
+        .maybe("logging", offers.logging.then_some("{}"));
+    let open = client
+        .servers(&registry)
+        .filter(|server| server.closure(now()).is_none() && server.skill.mode == Mode::Allow);
+    let sections = open.filter_map(|server| match (server.instructions()?, &client.scope) {
+        (text, Some(_)) => Some(text.to_owned()),
+        (text, None) => Some(format!("## Server {0} (tools named {0}__*)\n\n{text}", server.name)),
+    });
+    let instructions = Some(sections.collect::<Vec<_>>().join("\n\n"))
+        .filter(|text| !text.is_empty())
+        .map(|text| json::quote(&text));
+    let identity = json!({ "name": client.scope.as_deref().unwrap_or("callgate"), "version": env!("CARGO_PKG_VERSION") }).to_string();
+    let common = |result: Object| {
+        result.raw("capabilities", &capabilities.finish()).maybe("instructions", instructions.as_deref())
+    };
+    client.era.cacheable(&request.id, 512, |result| client.era.introduce(common(result), &identity))
+}
+
+pub(super) fn status_tool(gateway: &Gateway, client: &Client, request: &Request) -> Reply {
+    let withheld = client.withheld(&gateway.registry.get());
+    let text = if withheld.is_empty() { "Nothing is withheld.".to_owned() } else { withheld.join("\n") };
+    client.era.result(&request.id, text.len(), |result| {
+        result.raw("content", &json!([{ "type": "text", "text": text }]).to_string())
+    })
+}
+
+async fn fresh_registry(gateway: &Gateway, client: &Client) -> Arc<Registry> {
+    let servers: Vec<_> = client.servers(&gateway.registry.get()).cloned().collect();
+    gateway.upstreams.freshen(&servers, client.scope.is_some()).await;
+    let needs_project = |server: &&Arc<Server>| {
+        server.config.isolation == Isolation::Project && server.vitals.outage().is_some()
+    };
+    for (server, project) in
+        servers.iter().filter(needs_project).filter_map(|server| Some((server, client.project.as_ref()?)))
+    {
+        if let Some(upstream) = gateway.upstreams.get(&server.name) {
+            upstream.probe_in(project).await;
+        }
     }
+    let personal =
+        servers.iter().filter(|server| server.config.is_per_user() && server.closure(now()).is_none());
+    let connecting = futures_util::future::join_all(
+        personal.map(|server| connections::connection(gateway, client, &server.name)),
+    );
+    let _ = tokio::time::timeout(PERSONAL_PATIENCE, Box::pin(connecting)).await;
+    gateway.registry.get()
 }
 
 /// Every list is served whole, so no cursor is one of ours.

@@ -4,8 +4,9 @@
 use super::calls::Flight;
 use crate::base::clock::now;
 use crate::engine::pipeline::{Call, Continuation, Pipeline};
+use crate::proxy::era::from_server::QuestionId;
 use callgate_core::Millis;
-use callgate_core::json::{Shared, canonical};
+use callgate_core::json::canonical;
 use callgate_core::mcp::RpcError;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -21,7 +22,7 @@ pub struct Round {
     pub upstream_state: Option<String>,
     pub continuation: Continuation,
     /// A legacy server's call, and the id of the question that it waits on.
-    pub parked: Option<(Box<Flight>, Shared)>,
+    pub parked: Option<(Box<Flight>, QuestionId)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,7 +76,10 @@ impl Rounds {
         let round = match (kept, continuation) {
             (Some((_, round)), _) => round,
             (None, _) if is_parked => return Err(refusal("is spent, or its call waits on another replica")),
-            (None, Some(continuation)) if pipeline.spend_once(&ticket, LIFETIME).await => {
+            (None, Some(continuation))
+                if crate::engine::pipeline::spend_once(pipeline, &ticket, &call.principal.name, LIFETIME)
+                    .await =>
+            {
                 Round { continuation, ..Round::default() }
             }
             (None, _) => Round::default(),

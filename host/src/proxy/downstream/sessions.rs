@@ -3,10 +3,12 @@
 use super::Gateway;
 use super::client::session_key;
 use crate::base::clock::now;
+use crate::proxy::era::Era;
+use crate::proxy::era::from_client::Capabilities;
 use crate::proxy::upstream::Subscription;
 use callgate_core::Millis;
 use callgate_core::json::Shared;
-use callgate_core::mcp::{LogLevel, Revision};
+use callgate_core::mcp::LogLevel;
 use parking_lot::{Mutex, RwLock};
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,8 +23,8 @@ pub struct Session {
     pub id: Arc<str>,
     pub principal: String,
     pub scope: Option<Arc<str>>,
-    pub revision: Revision,
-    pub capabilities: Shared,
+    pub era: Era,
+    pub capabilities: Capabilities,
     pub ended: CancellationToken,
     pub state: Mutex<SessionState>,
     last_used: AtomicU64,
@@ -33,6 +35,8 @@ pub struct SessionState {
     pub log_level: Option<LogLevel>,
     /// The client's latest `roots/list` result, until it says that its roots changed.
     pub roots: Option<Arc<str>>,
+    /// The same for a per-project server, which gets them unjudged.
+    pub existing_roots: Option<Arc<str>>,
     /// By server and URI.
     pub subscriptions: HashMap<(Arc<str>, String), Subscription>,
     /// Ends the one stream that carries notifications, when another takes its place.
@@ -56,8 +60,8 @@ impl Sessions {
         &self,
         principal: &str,
         scope: Option<Arc<str>>,
-        revision: Revision,
-        capabilities: Shared,
+        era: Era,
+        capabilities: Capabilities,
     ) -> (Arc<Session>, Vec<Arc<Session>>) {
         let id: Arc<str> = hex::encode(crate::base::seal::random::<16>()).into();
         let (ended, state, last_used) = (CancellationToken::new(), Mutex::default(), AtomicU64::new(now()));
@@ -65,7 +69,7 @@ impl Sessions {
             id: Arc::clone(&id),
             principal: principal.to_owned(),
             scope,
-            revision,
+            era,
             capabilities,
             ended,
             state,
@@ -121,22 +125,20 @@ impl Session {
     }
 }
 
-impl Gateway {
-    /// Ends a session's streams, calls, subscriptions and children.
-    pub(super) fn release_session(&self, session: &Session) {
-        session.ended.cancel();
-        drop(std::mem::take(&mut *session.state.lock()));
-        self.release_connections(&session.principal, &session.id);
-    }
+/// Ends a session's streams, calls, subscriptions and children.
+pub(super) fn release_session(gateway: &Gateway, session: &Session) {
+    session.ended.cancel();
+    drop(std::mem::take(&mut *session.state.lock()));
+    release_connections(gateway, &session.principal, &session.id);
+}
 
-    pub(super) fn release_connections(&self, principal: &str, session: &str) {
-        let (registry, key) = (self.registry.get(), session_key(principal, Some(session)));
-        let isolated = registry
-            .servers
-            .values()
-            .filter(|server| server.config.isolation == crate::base::config::Isolation::Session);
-        isolated
-            .filter_map(|server| self.upstreams.get(&server.name))
-            .for_each(|upstream| upstream.release(&key));
-    }
+pub(super) fn release_connections(gateway: &Gateway, principal: &str, session: &str) {
+    let (registry, key) = (gateway.registry.get(), session_key(principal, Some(session)));
+    let isolated = registry
+        .servers
+        .values()
+        .filter(|server| server.config.isolation == crate::base::config::Isolation::Session);
+    isolated
+        .filter_map(|server| gateway.upstreams.get(&server.name))
+        .for_each(|upstream| upstream.release(&key));
 }

@@ -1,8 +1,11 @@
 //! Answers JSON with JSON, and turns to an event stream only once there is something to send
 //! before the response.
 
-use super::client::Reply;
+use crate::base::budget::Budgets;
+use crate::base::budget::Lease;
+use crate::base::budget::ReplyRoom;
 use crate::base::listener::{self, Response};
+use crate::proxy::era::to_client::Reply;
 use bytes::Bytes;
 use callgate_core::json::on_one_line;
 use futures_util::future::BoxFuture;
@@ -24,8 +27,10 @@ const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const MOST_UNREAD_BYTES: usize = 8 << 20;
 
 /// Messages for a client, ahead of its response.
-#[derive(Default)]
 pub struct Outbox {
+    budgets: Arc<Budgets>,
+    /// The memory of the request and its replies, which counts until the answer has been written.
+    leases: Mutex<Leases>,
     queue: Mutex<Queue>,
     reader: AtomicWaker,
     taken: tokio::sync::Notify,
@@ -33,6 +38,24 @@ pub struct Outbox {
     /// In the legacy era, a disconnect does not cancel a call that has been sent. A batch has several.
     sent_calls: AtomicUsize,
     is_orphaned: AtomicBool,
+}
+
+#[derive(Default)]
+struct Leases {
+    request: Option<Lease>,
+    replies: Vec<Arc<ReplyRoom>>,
+}
+
+/// Text on its way to the socket.
+struct Unwritten {
+    text: String,
+    _outbox: Arc<Outbox>,
+}
+
+impl AsRef<[u8]> for Unwritten {
+    fn as_ref(&self) -> &[u8] {
+        self.text.as_bytes()
+    }
 }
 
 /// While one exists, the work behind an answer goes on without its client.
@@ -52,8 +75,31 @@ struct Queue {
 }
 
 impl Outbox {
-    pub fn new(takes_streams: bool) -> Arc<Self> {
-        Arc::new(Self { takes_streams, ..Self::default() })
+    pub fn new(budgets: &Arc<Budgets>, takes_streams: bool) -> Arc<Self> {
+        Arc::new(Self {
+            budgets: Arc::clone(budgets),
+            leases: Mutex::default(),
+            queue: Mutex::default(),
+            reader: AtomicWaker::new(),
+            taken: tokio::sync::Notify::new(),
+            takes_streams,
+            sent_calls: AtomicUsize::new(0),
+            is_orphaned: AtomicBool::new(false),
+        })
+    }
+
+    pub fn keep_for_request(&self, lease: Option<Lease>) {
+        self.leases.lock().request = lease;
+    }
+
+    pub fn reply_room(&self, caller: &Arc<str>) -> Arc<ReplyRoom> {
+        let room = ReplyRoom::new(&self.budgets, caller);
+        self.leases.lock().replies.push(Arc::clone(&room));
+        room
+    }
+
+    fn bytes(self: &Arc<Self>, text: String) -> Bytes {
+        Bytes::from_owner(Unwritten { text, _outbox: Arc::clone(self) })
     }
 
     /// False if nobody will read it.
@@ -154,7 +200,7 @@ pub async fn answer(outbox: Arc<Outbox>, work: BoxFuture<'static, Reply>) -> Res
     });
     match early.await {
         Some(reply) if !reply.text.is_empty() && answering.outbox.is_empty() => {
-            return listener::json(reply.status, reply.text);
+            return listener::json(reply.status, answering.outbox.bytes(reply.text));
         }
         Some(reply) => answering.outbox.finish(reply),
         None => {}
@@ -213,6 +259,6 @@ impl hyper::body::Body for Events {
                 ":\n\n".to_owned()
             }
         };
-        Poll::Ready(Some(Ok(Frame::data(text.into()))))
+        Poll::Ready(Some(Ok(Frame::data(self.outbox.bytes(text)))))
     }
 }

@@ -3,14 +3,22 @@
 use super::exchange::Exchange;
 use super::http::HttpWire;
 use super::inbox::{Inbox, Owner};
-use super::{Incoming, Listed, Outage};
+use super::{Listed, Outage};
+use crate::base::budget::ReplyRoom;
 use crate::base::egress::Outbound;
-use crate::base::traces::{TRACEPARENT, TraceParent};
-use crate::engine::pipeline::{Operation, Permit, Target};
+use crate::base::offload;
+use crate::base::traces::TRACEPARENT;
+use crate::engine::pipeline::Permit;
+use crate::proxy::era::Era;
+use crate::proxy::era::from_client::Envelope;
+use crate::proxy::era::from_server::Incoming;
+use crate::proxy::era::to_server::OutgoingCall;
+use crate::proxy::era::to_server::RequestMeta;
 use arc_swap::ArcSwapOption;
 use callgate_core::baseline::Definitions;
-use callgate_core::json::{Object, Shared, Value};
-use callgate_core::mcp::{self, LogLevel, Offers, Revision, headers, meta};
+use callgate_core::json::{Object, Shared};
+use callgate_core::mcp::ClientFeature;
+use callgate_core::mcp::{self, LogLevel, Offers, Revision};
 use hyper::header::{HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
@@ -20,8 +28,6 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-pub(super) const CLIENT_INFO: &str =
-    concat!(r#"{"name":"callgate","version":""#, env!("CARGO_PKG_VERSION"), r#""}"#);
 const ACKNOWLEDGEMENT: Duration = Duration::from_secs(2);
 const LONGEST_LISTEN_PAUSE: Duration = Duration::from_secs(60);
 
@@ -58,30 +64,19 @@ struct Following {
 }
 
 /// The client that a request is made for.
-pub struct OnBehalf<'a> {
-    pub principal: &'a str,
-    pub session: Option<&'a Arc<str>>,
-    /// JSON text.
-    pub capabilities: &'a str,
-    pub log_level: Option<LogLevel>,
-    /// The `_meta` of the client's request.
-    pub meta: Option<Value<'a>>,
-    /// Takes the place of the one in `meta`.
-    pub traceparent: Option<TraceParent>,
+pub struct OnBehalf {
+    pub owner: Owner,
+    pub envelope: Envelope,
+    pub room: Arc<ReplyRoom>,
 }
 
-/// The requests that a client may cause without a permit.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Plain {
-    ListResources,
-    ListTemplates,
-    Complete,
-}
-
-impl Plain {
-    pub fn method(self) -> &'static str {
-        ["resources/list", "resources/templates/list", "completion/complete"][self as usize]
-    }
+struct Outgoing<'a> {
+    method: &'static str,
+    /// Roughly, of its parameters.
+    size: usize,
+    client: Option<&'a OnBehalf>,
+    metadata: Option<&'a Shared>,
+    mirrored: Vec<(HeaderName, HeaderValue)>,
 }
 
 impl Connection {
@@ -98,8 +93,8 @@ impl Connection {
         })
     }
 
-    pub fn revision(&self) -> Revision {
-        self.hello.get().map_or(Revision::MODERN, |hello| hello.revision)
+    pub fn era(&self) -> Era {
+        self.hello.get().map_or(Era::MODERN, |hello| Era(hello.revision))
     }
 
     /// Whether asking for a connection again would give another, or probe this one first.
@@ -134,153 +129,62 @@ impl Connection {
         self: &Arc<Self>,
         permit: Permit,
         state: Option<&str>,
-        client: &OnBehalf<'_>,
+        client: &OnBehalf,
     ) -> Result<Exchange, Outage> {
-        let Target::Server { operation, name, .. } = permit.target() else {
-            return Err(Outage::not_sent("the call is for no server"));
-        };
-        if client.log_level.is_some() {
-            Box::pin(self.lower_log_level(client.log_level)).await;
+        if client.envelope.log_level.is_some() {
+            Box::pin(self.lower_log_level(client.envelope.log_level)).await;
         }
-        let (arguments, is_modern) = (permit.arguments().value(), self.revision().is_modern());
-        let inputs = permit.inputs().map(Shared::raw).filter(|_| is_modern);
-        let params = |params: Object| {
-            let params = match operation {
-                Operation::CallTool => params.string("name", name).raw("arguments", arguments.raw()),
-                Operation::GetPrompt | Operation::ReadResource => params.copy(arguments, &[]),
-            };
-            params.maybe("inputResponses", inputs).maybe("requestState", state.filter(|_| is_modern))
+        let call = OutgoingCall::new(self.era(), &permit, state)
+            .ok_or_else(|| Outage::not_sent("the call is for no server"))?;
+        let request = Outgoing {
+            method: call.method(),
+            size: call.size(),
+            client: Some(client),
+            metadata: permit.metadata(),
+            mirrored: if self.is_child() { Vec::new() } else { call.mirrored_headers() },
         };
-        let mut mirrored = Vec::new();
-        if is_modern && !self.is_child() {
-            let named = headers::named_by(operation.method())
-                .and_then(|key| arguments.string(key))
-                .filter(|_| *operation != Operation::CallTool);
-            let own = [(headers::NAME, named.unwrap_or(name.into()))];
-            let marked = permit.item().into_iter().flat_map(|item| item.mirrors());
-            for (header, text) in own
-                .into_iter()
-                .chain(marked.filter_map(|mirror| Some((mirror.header.as_str(), mirror.text(arguments)?))))
-            {
-                mirrored.extend(
-                    HeaderName::try_from(header)
-                        .ok()
-                        .zip(HeaderValue::try_from(&*headers::encode(&text)).ok()),
-                );
-            }
-        }
-        let size = arguments.raw().len() + inputs.map_or(0, str::len) + state.map_or(0, str::len);
-        let exchange = self.start(operation.method(), size, params, Some(client), mirrored);
+        let exchange = offload::if_large(request.size, || self.start(request, |params| call.params(params)));
         Ok(exchange.holding(permit))
     }
 
-    /// Answers a server's own request with a client's answer, which the permit holds as its inputs.
-    pub async fn answer(&self, request: &Shared, permit: Permit, key: &str) {
-        let result = permit.inputs().and_then(|inputs| inputs.value().get(key)).map_or("{}", Value::raw);
-        self.post(format!(r#"{{"jsonrpc":"2.0","id":{},"result":{result}}}"#, request.raw())).await;
-    }
-
-    pub async fn decline(&self, request: &Shared, error: &mcp::RpcError) {
-        self.post(error.to_response(request.raw())).await;
-    }
-
-    pub fn ask(
-        self: &Arc<Self>,
-        what: Plain,
-        params: impl FnOnce(Object) -> Object,
-        client: &OnBehalf<'_>,
-    ) -> Exchange {
-        self.start(what.method(), 0, params, Some(client), Vec::new())
-    }
-
-    /// Makes a request for the gateway itself.
+    /// Makes a request whose text is all the gateway's own.
     pub(super) fn request(
         self: &Arc<Self>,
         method: &'static str,
         params: impl FnOnce(Object) -> Object,
     ) -> Exchange {
-        self.start(method, 0, params, None, Vec::new())
+        self.request_for(None, method, params)
     }
 
-    fn start(
+    pub(super) fn request_for(
         self: &Arc<Self>,
+        client: Option<&OnBehalf>,
         method: &'static str,
-        size: usize,
         params: impl FnOnce(Object) -> Object,
-        client: Option<&OnBehalf<'_>>,
-        mirrored: Vec<(HeaderName, HeaderValue)>,
     ) -> Exchange {
+        self.start(Outgoing { method, size: 0, client, metadata: None, mirrored: Vec::new() }, params)
+    }
+
+    fn start(self: &Arc<Self>, request: Outgoing, params: impl FnOnce(Object) -> Object) -> Exchange {
+        let Outgoing { method, size, client, metadata, mirrored } = request;
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let is_modern = self.revision().is_modern() && method != "initialize";
-        let text = mcp::request(id, method, size + 384, |object| {
-            self.with_meta(params(object), id, is_modern, client)
-        });
-        let owner = client
-            .map(|client| Owner { principal: client.principal.into(), session: client.session.cloned() });
+        let era = if method == "initialize" { Era::LEGACY } else { self.era() };
+        let envelope = client.map(|client| client.envelope);
+        let meta =
+            RequestMeta { id, envelope, judged: metadata, features: &|feature| self.may_offer(feature) };
+        let text = mcp::request(id, method, size + 384, |object| era.with_meta(params(object), meta));
         let headers = |mut outbound: Outbound| {
-            if is_modern {
-                outbound.headers.insert(headers::VERSION, HeaderValue::from_static(Revision::MODERN.name()));
-                outbound.headers.insert(headers::METHOD, HeaderValue::from_static(method));
-            }
-            outbound.headers.extend(mirrored);
-            match client.and_then(|client| client.traceparent) {
+            outbound.headers.extend(era.request_headers(method).chain(mirrored));
+            match envelope.and_then(|envelope| envelope.traceparent) {
                 Some(parent) => outbound.with(TRACEPARENT, &parent.to_string()),
                 None => outbound,
             }
         };
-        Exchange::start(self, id, owner, is_modern, text, headers)
+        Exchange::start(self, id, client, era, text, headers)
     }
 
-    fn with_meta(&self, params: Object, id: u64, is_modern: bool, client: Option<&OnBehalf<'_>>) -> Object {
-        let written = client.and_then(|client| client.meta);
-        let goes_on = |key: &str| {
-            meta::TRACING.contains(&key)
-                || self.inbox.upstream.launch.forward_meta.iter().any(|listed| listed == key)
-        };
-        let wants_progress = written.is_some_and(|written| written.present(meta::PROGRESS).is_some());
-        let traceparent = client.and_then(|client| client.traceparent).map(|parent| format!("\"{parent}\""));
-        if !is_modern
-            && !wants_progress
-            && traceparent.is_none()
-            && !written.is_some_and(|written| written.members().any(|(key, _)| goes_on(&key)))
-        {
-            return params;
-        }
-        params.object("_meta", |mut object| {
-            if is_modern {
-                let own = client.is_none().then(|| self.own_capabilities());
-                object =
-                    object.string(meta::VERSION, Revision::MODERN.name()).raw(meta::CLIENT_INFO, CLIENT_INFO);
-                object = object
-                    .maybe(meta::CAPABILITIES, own.as_deref().or(client.map(|client| client.capabilities)));
-                if let Some(level) = client.and_then(|client| client.log_level) {
-                    object = object.string(meta::LOG_LEVEL, level.name());
-                }
-            }
-            let is_ours = |key: &str| {
-                key == meta::PROGRESS
-                    || key.starts_with("io.modelcontextprotocol/")
-                    || key == TRACEPARENT && traceparent.is_some()
-            };
-            let object = written
-                .into_iter()
-                .fold(object, |object, written| object.copy_if(written, |key| goes_on(key) && !is_ours(key)));
-            object
-                .maybe(TRACEPARENT, traceparent.as_deref())
-                .maybe(meta::PROGRESS, wants_progress.then(|| id.to_string()).as_deref())
-        })
-    }
-
-    /// One fixed set, since some servers list other tools for other capabilities.
-    pub(super) fn own_capabilities(&self) -> String {
-        let declare = |object: Object, feature: &mcp::ClientFeature| match feature {
-            mcp::ClientFeature::Roots => object.raw(feature.name(), r#"{"listChanged":true}"#),
-            _ => object.raw(feature.name(), "{}"),
-        };
-        let features = mcp::ClientFeature::ALL
-            .iter()
-            .filter(|feature| self.inbox.upstream.launch.client_features.contains(feature));
-        features.fold(Object::new(), declare).finish()
+    pub(super) fn may_offer(&self, feature: ClientFeature) -> bool {
+        self.inbox.upstream.launch.client_features.contains(&feature)
     }
 
     pub(super) async fn notify(&self, method: &str, params: impl FnOnce(Object) -> Object) {
@@ -298,7 +202,7 @@ impl Connection {
     /// A legacy session has one level for all callers, so it gets the lowest and each is filtered.
     async fn lower_log_level(self: &Arc<Self>, wanted: Option<LogLevel>) {
         let can_set =
-            self.hello.get().is_some_and(|hello| hello.offers.logging && !hello.revision.is_modern());
+            self.hello.get().is_some_and(|hello| hello.offers.logging && Era(hello.revision).has_sessions());
         let Some(level) =
             wanted.filter(|wanted| can_set && self.log_level.lock().is_none_or(|set| *wanted < set))
         else {
@@ -316,7 +220,7 @@ impl Connection {
     pub(super) async fn follow(self: &Arc<Self>, wanted: impl FnOnce() -> BTreeSet<String>) {
         let (mut following, uris) = (self.following.lock().await, wanted());
         let Some(hello) = self.hello.get() else { return };
-        if !hello.revision.is_modern() {
+        if Era(hello.revision).has_sessions() {
             let added = uris.difference(&following.uris).map(|uri| ("resources/subscribe", uri));
             let changes: Vec<_> = added
                 .chain(following.uris.difference(&uris).map(|uri| ("resources/unsubscribe", uri)))

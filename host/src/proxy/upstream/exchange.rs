@@ -2,11 +2,16 @@
 
 use super::connection::Wire;
 use super::http::{Answering, HttpWire};
-use super::inbox::{Inbox, Owner};
+use super::inbox::Inbox;
 use super::{Connection, Delivery, Outage};
 use crate::base::egress::Outbound;
 use crate::engine::pipeline::Permit;
+use crate::engine::pipeline::ServerText;
+use crate::proxy::era::Era;
+use crate::proxy::era::from_server::{self, Crossing, Incoming, QuestionId};
+use crate::proxy::upstream::OnBehalf;
 use callgate_core::json::Shared;
+use callgate_core::mcp::ClientFeature;
 use callgate_core::mcp::{self, Message, Request, RpcError};
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,16 +21,8 @@ use tokio::time::Instant;
 /// Each message restarts the timeout, but not for ever.
 const MOST_TIMEOUTS_PER_CALL: u32 = 12;
 
-#[derive(Debug)]
-pub enum Incoming {
-    Notification {
-        method: String,
-        params: Shared,
-    },
-    Request(Request),
-    /// The `result`, or the `error`.
-    Response(Result<Shared, Shared>),
-}
+/// What the inbox sorts to a request. A reply for which its caller has no room comes as an error.
+pub type Sorted = Result<Incoming, Outage>;
 
 pub struct Exchange {
     /// Keeps the connection open for as long as the request is.
@@ -34,11 +31,13 @@ pub struct Exchange {
     id: u64,
     route: Route,
     /// What the inbox has sorted to this request.
-    sorted: Option<mpsc::Receiver<Incoming>>,
+    sorted: Option<mpsc::Receiver<Sorted>>,
     permit: Option<Permit>,
     started: Instant,
-    is_modern: bool,
+    era: Era,
     is_open: bool,
+    /// The ids of the server's questions, as JSON text.
+    questions: Vec<String>,
 }
 
 enum Route {
@@ -51,27 +50,31 @@ impl Exchange {
     pub(super) fn start(
         connection: &Arc<Connection>,
         id: u64,
-        owner: Option<Owner>,
-        is_modern: bool,
+        client: Option<&OnBehalf>,
+        era: Era,
         text: String,
         headers: impl FnOnce(Outbound) -> Outbound,
     ) -> Self {
         let route = match &connection.wire {
             Wire::Child(lines) => Route::Child { lines: lines.clone(), unsent: Some(text) },
-            Wire::Http(wire) => {
-                Route::Http { wire: Arc::clone(wire), answering: wire.begin(headers(wire.outbound(text))) }
-            }
+            Wire::Http(wire) => Route::Http {
+                wire: Arc::clone(wire),
+                answering: wire
+                    .begin(headers(wire.outbound(text)), client.map(|client| Arc::clone(&client.room))),
+            },
         };
-        let has_own_stream = is_modern && matches!(&route, Route::Http { wire, .. } if !wire.is_sse());
+        let has_own_stream =
+            era.cancels_by_closing() && matches!(&route, Route::Http { wire, .. } if !wire.is_sse());
         Self {
-            sorted: (!has_own_stream).then(|| connection.inbox.wait_for(id, owner)),
+            sorted: (!has_own_stream).then(|| connection.inbox.wait_for(id, client)),
             connection: Some(Arc::clone(connection)),
             inbox: Arc::clone(&connection.inbox),
             id,
             route,
             permit: None,
             started: Instant::now(),
-            is_modern,
+            era,
+            questions: Vec::new(),
             is_open: true,
         }
     }
@@ -92,7 +95,7 @@ impl Exchange {
     }
 
     /// The HTTP status that the response came with, if any.
-    pub fn status(&self) -> Option<hyper::StatusCode> {
+    pub(super) fn status(&self) -> Option<hyper::StatusCode> {
         if let Route::Http { answering, .. } = &self.route { answering.status } else { None }
     }
 
@@ -101,8 +104,54 @@ impl Exchange {
         self.permit.take().filter(|_| !self.is_open)
     }
 
+    /// The next message that may cross to a client. Nothing is lost if this future is dropped.
+    pub async fn next_crossing(&mut self) -> Result<Crossing, Outage> {
+        loop {
+            match self.next().await? {
+                Incoming::Response(Ok(result)) => {
+                    return from_server::result(self.era, result).ok_or_else(not_agreed);
+                }
+                Incoming::Response(Err(error)) if !error.value().is_object() => return Err(not_agreed()),
+                Incoming::Response(Err(error)) => return Ok(Crossing::Error(ServerText::new(error))),
+                Incoming::Notification { method, params } => {
+                    if let Some(notice) = from_server::notice(&method, params.value()) {
+                        return Ok(Crossing::Notice(notice));
+                    }
+                }
+                Incoming::Request(Request { id, method, params }) => {
+                    match ClientFeature::of_method(&method) {
+                        Some(feature) => {
+                            self.questions.push(id.raw().to_owned());
+                            let id = QuestionId(self.questions.len() - 1);
+                            return Ok(Crossing::Question { id, feature, params: ServerText::new(params) });
+                        }
+                        None => self.route.post(RpcError::method_not_found().to_response(id.raw())),
+                    }
+                }
+            }
+        }
+    }
+
+    /// Answers a question with a client's answer, which the permit holds among its inputs.
+    pub async fn answer(&mut self, question: QuestionId, permit: Permit, key: &str) {
+        let result =
+            permit.inputs().and_then(|inputs| inputs.value().get(key)).map_or("{}", |answer| answer.raw());
+        self.reply(question, |id| format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#)).await;
+    }
+
+    pub async fn decline(&mut self, question: QuestionId, error: &RpcError) {
+        self.reply(question, |id| error.to_response(id)).await;
+    }
+
+    async fn reply(&mut self, QuestionId(index): QuestionId, message: impl FnOnce(&str) -> String) {
+        let id = self.questions.get_mut(index).map(std::mem::take);
+        if let Some((connection, id)) = self.connection.clone().zip(id) {
+            connection.post(message(&id)).await;
+        }
+    }
+
     /// Nothing is lost if this future is dropped.
-    pub async fn next(&mut self) -> Result<Incoming, Outage> {
+    pub(super) async fn next(&mut self) -> Result<Incoming, Outage> {
         let timeout = self.inbox.upstream.launch.timeout;
         let (longest, now) = (timeout.saturating_mul(MOST_TIMEOUTS_PER_CALL), Instant::now());
         let left = longest.saturating_sub(now - self.started);
@@ -123,14 +172,16 @@ impl Exchange {
         });
         match &next {
             Err(outage) if outage.delivery == Delivery::NotSent => self.is_open = false,
-            Ok(Incoming::Response(_)) => (self.is_open, self.permit) = (false, None),
+            Ok(Incoming::Response(_)) | Err(Outage { delivery: Delivery::Ran, .. }) => {
+                (self.is_open, self.permit) = (false, None)
+            }
             Ok(_) | Err(_) => self.permit = None,
         }
         next
     }
 
     /// The result, for a request whose notifications and questions nobody is there to hear.
-    pub async fn result(mut self) -> Result<Result<Shared, RpcError>, Outage> {
+    pub(super) async fn result(mut self) -> Result<Result<Shared, RpcError>, Outage> {
         self.outcome().await
     }
 
@@ -160,20 +211,20 @@ impl Exchange {
                 }
                 return from_inbox(sorted)
                     .await
-                    .ok_or_else(|| Outage { delivery: Delivery::Unknown, ..inbox.cause() });
+                    .unwrap_or_else(|| Err(Outage { delivery: Delivery::Unknown, ..inbox.cause() }));
             }
         };
         loop {
             let message = tokio::select! {
                 biased;
                 message = answering.next() => message?,
-                Some(incoming) = from_inbox(sorted) => return Ok(incoming),
+                Some(incoming) = from_inbox(sorted) => return incoming,
             };
             match message {
                 None => {
                     return from_inbox(sorted)
                         .await
-                        .ok_or_else(|| Outage { delivery: Delivery::Unknown, ..inbox.cause() });
+                        .unwrap_or_else(|| Err(Outage { delivery: Delivery::Unknown, ..inbox.cause() }));
                 }
                 // A server that could not read the request has no id to answer to.
                 Some(Message::Response { id: answered, outcome }) => {
@@ -207,7 +258,11 @@ impl Exchange {
     }
 }
 
-async fn from_inbox(sorted: &mut Option<mpsc::Receiver<Incoming>>) -> Option<Incoming> {
+fn not_agreed() -> Outage {
+    Outage::unknown("it sent a kind of result that was not agreed")
+}
+
+async fn from_inbox(sorted: &mut Option<mpsc::Receiver<Sorted>>) -> Option<Sorted> {
     sorted.as_mut()?.recv().await
 }
 
@@ -229,7 +284,7 @@ impl Drop for Exchange {
         // In modern HTTP, closing the stream is the cancellation.
         let needs_telling = match &self.route {
             Route::Child { unsent, .. } => unsent.is_none(),
-            Route::Http { wire, .. } => !self.is_modern || wire.is_sse(),
+            Route::Http { wire, .. } => !self.era.cancels_by_closing() || wire.is_sse(),
         };
         if self.is_open && needs_telling && !self.inbox.is_closed() {
             self.route.post(mcp::notification("notifications/cancelled", |params| {

@@ -1,10 +1,13 @@
 //! Finds out which era and transport a server speaks, and opens a session.
 
-use super::connection::{CLIENT_INFO, Hello, Wire};
+use super::connection::{Hello, Wire};
 use super::http::HttpWire;
 use super::inbox::Inbox;
 use super::{Connection, Exchange, IsolationKey, Outage, Transport, Upstream, stdio};
 use crate::base::config::TransportKind;
+use crate::proxy::era::Era;
+use crate::proxy::era::from_client::Capabilities;
+use crate::proxy::era::to_server::CLIENT_INFO;
 use callgate_core::json::{Document, Shared};
 use callgate_core::mcp::{Offers, Revision, RpcError};
 use parking_lot::Mutex;
@@ -34,18 +37,20 @@ pub async fn connect(
     let known = upstream.launch.protocol.or(remembered).or(is_old.then_some(Revision::LEGACY));
     let mut connection = open()?;
     let hello = match (known, upstream.launch.protocol.is_some()) {
-        (Some(revision), true) if revision.is_modern() => {
+        (Some(revision), true) if !Era(revision).has_sessions() => {
             discover(&connection).await?.ok_or_else(|| speaks_no(revision))?
         }
         (Some(revision), true) => initialize(&connection, revision).await?,
-        (Some(revision), false) if !revision.is_modern() => match initialize(&connection, revision).await {
-            Ok(hello) => hello,
-            Err(outage) if connection.inbox.is_closed() => return Err(outage),
-            Err(outage) => {
-                connection = open()?;
-                discover(&connection).await.ok().flatten().ok_or(outage)?
+        (Some(revision), false) if Era(revision).has_sessions() => {
+            match initialize(&connection, revision).await {
+                Ok(hello) => hello,
+                Err(outage) if connection.inbox.is_closed() => return Err(outage),
+                Err(outage) => {
+                    connection = open()?;
+                    discover(&connection).await.ok().flatten().ok_or(outage)?
+                }
             }
-        },
+        }
         _ => match detect(&connection).await {
             // The question itself ends some legacy children.
             Err(_) if connection.is_child() && connection.inbox.is_closed() => {
@@ -58,7 +63,7 @@ pub async fn connect(
     let revision = hello.revision;
     *upstream.revision.lock() = Some(revision);
     let _ = connection.hello.set(hello);
-    if !revision.is_modern() {
+    if Era(revision).has_sessions() {
         if let Wire::Http(wire) = &connection.wire {
             wire.start_session(revision);
         }
@@ -96,8 +101,8 @@ pub(super) async fn discover(connection: &Arc<Connection>) -> Result<Option<Hell
             let result = reindexed(&result)?;
             let versions =
                 result.root().get("supportedVersions").into_iter().flat_map(|versions| versions.items());
-            let is_modern = versions.into_iter().any(|version| version.is_str(Revision::MODERN.name()));
-            Ok(is_modern.then(|| hello(&result, Revision::MODERN)))
+            let is_offered = versions.into_iter().any(|version| version.is_str(Revision::MODERN.name()));
+            Ok(is_offered.then(|| hello(&result, Revision::MODERN)))
         }
         Ok(Err(_)) => Ok(None),
         Err(_)
@@ -115,7 +120,10 @@ async fn initialize(connection: &Arc<Connection>, wanted: Revision) -> Result<He
         connection.request("initialize", |params| {
             params
                 .string("protocolVersion", wanted.name())
-                .raw("capabilities", &connection.own_capabilities())
+                .raw(
+                    "capabilities",
+                    &Capabilities::of_gateway().to_json(|feature| connection.may_offer(feature)),
+                )
                 .raw("clientInfo", CLIENT_INFO)
         })
     };
@@ -143,7 +151,7 @@ async fn initialize(connection: &Arc<Connection>, wanted: Revision) -> Result<He
         .root()
         .string("protocolVersion")
         .and_then(|name| Revision::parse(&name))
-        .filter(|revision| !revision.is_modern());
+        .filter(|revision| Era(*revision).has_sessions());
     Ok(hello(
         &result,
         revision.ok_or_else(|| {

@@ -2,6 +2,7 @@
 
 use super::inbox::Inbox;
 use super::{Delivery, IsolationKey, Outage};
+use crate::base::budget::ReplyRoom;
 use crate::base::egress::{Channel, EventStream, Guard, Outbound, Reply};
 use callgate_core::mcp::{Message, Revision, headers};
 use futures_util::future::BoxFuture;
@@ -33,7 +34,11 @@ pub struct Answering {
     wire: Arc<HttpWire>,
     stage: Stage,
     unread: std::vec::IntoIter<Message>,
+    room: Room,
 }
+
+/// Where a reply's bytes count. None for the gateway's own requests.
+type Room = Option<Arc<ReplyRoom>>;
 
 enum Stage {
     Sending(BoxFuture<'static, Result<(StatusCode, Opened), Outage>>),
@@ -90,12 +95,13 @@ impl HttpWire {
         Outbound { method: Method::POST, url: self.endpoint.get().cloned(), headers, body: body.into() }
     }
 
-    pub fn begin(self: &Arc<Self>, outbound: Outbound) -> Answering {
+    pub fn begin(self: &Arc<Self>, outbound: Outbound, room: Room) -> Answering {
         Answering {
             status: None,
             unread: Default::default(),
             wire: Arc::clone(self),
-            stage: Stage::Sending(Box::pin(Arc::clone(self).open(outbound))),
+            stage: Stage::Sending(Box::pin(Arc::clone(self).open(outbound, room.clone()))),
+            room,
         }
     }
 
@@ -124,7 +130,7 @@ impl HttpWire {
     /// Opens the older transport's stream and waits for it to name its endpoint.
     pub async fn start_sse(self: &Arc<Self>) -> Result<(), Outage> {
         let mut stream = self
-            .stream(None)
+            .stream(None, None)
             .await?
             .ok_or_else(|| Outage::not_sent("it is no MCP endpoint: it refuses both POST and GET"))?;
         let first = stream.next().await?.filter(|event| event.kind == "endpoint");
@@ -169,7 +175,7 @@ impl HttpWire {
         let (mut pause, mut last_id) = (RESUME_PAUSE / 2, None);
         loop {
             let opened = std::time::Instant::now();
-            match self.stream(last_id.as_deref()).await {
+            match self.stream(last_id.as_deref(), None).await {
                 Ok(None) => return,
                 Ok(Some(mut stream)) => {
                     let _ = self.pump(&mut stream).await;
@@ -188,11 +194,12 @@ impl HttpWire {
     }
 
     /// `None` if the server offers no stream.
-    async fn stream(&self, last_id: Option<&str>) -> Result<Option<Box<EventStream>>, Outage> {
+    async fn stream(&self, last_id: Option<&str>, room: Room) -> Result<Option<Box<EventStream>>, Outage> {
         let mut outbound = Outbound { method: Method::GET, url: None, ..self.outbound(String::new()) };
         outbound.headers.remove(header::CONTENT_TYPE);
         outbound.headers.insert(header::ACCEPT, HeaderValue::from_static("text/event-stream"));
-        let reply = self.send(outbound.maybe("last-event-id", last_id)).await?;
+        let mut reply = self.send(outbound.maybe("last-event-id", last_id)).await?;
+        reply.room = room;
         if reply.status.is_server_error() && reply.status != 501
             || [409, 429].contains(&reply.status.as_u16())
         {
@@ -216,13 +223,14 @@ impl HttpWire {
         Ok(())
     }
 
-    async fn open(self: Arc<Self>, outbound: Outbound) -> Result<(StatusCode, Opened), Outage> {
+    async fn open(self: Arc<Self>, outbound: Outbound, room: Room) -> Result<(StatusCode, Opened), Outage> {
         if self.inbox.is_closed() {
             return Err(Outage { delivery: Delivery::NotSent, ..self.inbox.cause() });
         }
         // After a lost connection, nothing says that the same server answers the next one.
         let mut reply = self.send(outbound).await.inspect_err(|_| self.inbox.announce_change())?;
         let status = reply.status;
+        reply.room = room;
         if let Some(id) = self
             .legacy
             .get()
@@ -287,9 +295,10 @@ impl HttpWire {
         self: Arc<Self>,
         last_id: String,
         pause: Duration,
+        room: Room,
     ) -> Result<(StatusCode, Opened), Outage> {
         tokio::time::sleep(pause.min(LONGEST_PAUSE)).await;
-        let mut stream = self.stream(Some(&last_id)).await.ok().flatten().ok_or_else(ended_early)?;
+        let mut stream = self.stream(Some(&last_id), room).await.ok().flatten().ok_or_else(ended_early)?;
         stream.decoder.last_id = Some(last_id);
         Ok((StatusCode::OK, Opened::Stream(stream)))
     }
@@ -323,7 +332,7 @@ impl Answering {
                         self.unread = self.wire.inbox.read_all(event.data)?.into_iter();
                     }
                     Ok(Some(_)) => self.wire.inbox.count()?,
-                    Err(error) if stream.decoder.last_id.is_none() || error.cause.contains("limit") => {
+                    Err(error) if stream.decoder.last_id.is_none() || error.is_past_limit => {
                         return Err(error.into());
                     }
                     Ok(None) | Err(_) => {
@@ -334,7 +343,11 @@ impl Answering {
                             .filter(|_| self.wire.legacy.get().is_some())
                             .ok_or_else(ended_early)?;
                         let pause = stream.decoder.retry.unwrap_or(RESUME_PAUSE);
-                        self.stage = Stage::Sending(Box::pin(Arc::clone(&self.wire).resume(last_id, pause)));
+                        self.stage = Stage::Sending(Box::pin(Arc::clone(&self.wire).resume(
+                            last_id,
+                            pause,
+                            self.room.clone(),
+                        )));
                     }
                 },
                 Stage::Over if self.wire.is_sse() || self.status == Some(StatusCode::ACCEPTED) => {

@@ -1,7 +1,11 @@
 //! Sorts what a server sends outside any one request's own stream, and cuts off one that floods.
 
-use super::{Incoming, IsolationKey, Notice, Outage, Upstream};
+use super::exchange::Sorted;
+use super::{Broadcast, IsolationKey, OnBehalf, Outage, Upstream};
+use crate::base::budget::ReplyRoom;
+use crate::base::offload;
 use crate::base::seal::Masker;
+use crate::proxy::era::from_server::{self, Incoming};
 use arc_swap::ArcSwapOption;
 use callgate_core::json::{Document, Kind, Shared, Value};
 use callgate_core::mcp::{Message, RpcError, meta, response};
@@ -37,7 +41,8 @@ pub struct Owner {
 
 struct Waiter {
     owner: Option<Owner>,
-    messages: mpsc::Sender<Incoming>,
+    room: Option<Arc<ReplyRoom>>,
+    messages: mpsc::Sender<Sorted>,
 }
 
 pub struct Inbox {
@@ -100,12 +105,15 @@ impl Inbox {
         }
     }
 
+    /// For text that need not be JSON.
     pub fn mask(&self, text: String) -> String {
-        let text = self.upstream.masker.mask(text);
-        match &*self.tokens.load() {
-            Some(tokens) => tokens.1.mask(text),
-            None => text,
-        }
+        self.masked(&text, Masker::mask).unwrap_or(text)
+    }
+
+    fn masked(&self, text: &str, mask: fn(&Masker, &str) -> Option<String>) -> Option<String> {
+        let masked = mask(&self.upstream.masker, text);
+        let tokens = self.tokens.load();
+        tokens.as_ref().and_then(|tokens| mask(&tokens.1, masked.as_deref().unwrap_or(text))).or(masked)
     }
 
     /// Masks credentials in a message's text and reads it.
@@ -129,7 +137,11 @@ impl Inbox {
     }
 
     fn outline(&self, text: String) -> Result<Shared, Outage> {
-        let document = Document::outline(self.mask(text), INDEXED_LEVELS);
+        let document = offload::if_large(text.len(), || {
+            let document = Document::outline(text, INDEXED_LEVELS)?;
+            self.masked(document.text(), Masker::mask_json)
+                .map_or(Ok(document), |masked| Document::outline(masked, INDEXED_LEVELS))
+        });
         document
             .map(Shared::from)
             .map_err(|error| Outage::unknown(format!("it sent malformed JSON ({error})")))
@@ -160,7 +172,13 @@ impl Inbox {
                     self.waiters.lock().by_id.remove(&id.raw().trim_matches('"').parse().ok()?)
                 });
                 match waiter {
-                    Some(waiter) => _ = waiter.messages.try_send(Incoming::Response(outcome)),
+                    Some(waiter) => {
+                        let (Ok(reply) | Err(reply)) = &outcome;
+                        let room = waiter.room.map_or(Ok(()), |room| room.try_reserve(reply.raw().len()));
+                        let _ = waiter
+                            .messages
+                            .try_send(room.map(|()| Incoming::Response(outcome)).map_err(Outage::from));
+                    }
                     None => _ = self.count(),
                 }
                 None
@@ -255,7 +273,9 @@ impl Inbox {
         self.probed.load(Ordering::Acquire) != self.announcements()
     }
 
-    pub fn wait_for(&self, id: u64, owner: Option<Owner>) -> mpsc::Receiver<Incoming> {
+    pub fn wait_for(&self, id: u64, client: Option<&OnBehalf>) -> mpsc::Receiver<Sorted> {
+        let owner = client.map(|client| client.owner.clone());
+        let room = client.map(|client| Arc::clone(&client.room));
         let (messages, receiver) = mpsc::channel(BACKLOG);
         let mut waiters = self.waiters.lock();
         if let Some(owner) = &owner {
@@ -263,7 +283,7 @@ impl Inbox {
             *others |= *first != owner.principal;
         }
         if !self.is_closed() {
-            waiters.by_id.insert(id, Waiter { owner, messages });
+            waiters.by_id.insert(id, Waiter { owner, room, messages });
         }
         receiver
     }
@@ -329,20 +349,22 @@ impl Inbox {
         };
         let reserved = if size > LARGE_BACKLOG.1 { BACKLOG - LARGE_BACKLOG.0 } else { 1 };
         self.waiters.lock().by_id.get(&id).is_some_and(|waiter| {
-            waiter.messages.capacity() > reserved && waiter.messages.try_send(incoming).is_ok()
+            waiter.messages.capacity() > reserved && waiter.messages.try_send(Ok(incoming)).is_ok()
         })
     }
 
     fn publish(&self, method: String, params: Shared) {
+        // Hundreds wait for the slowest listener, and they are no one caller's to pay for.
+        let params = Some(params.value()).filter(|params| params.raw().len() <= LARGE_BACKLOG.1);
+        let Some(notice) = params.and_then(|params| from_server::notice(&method, params)) else { return };
         let sole_user =
             self.waiters.lock().users.clone().and_then(|(first, others)| (!others).then_some(first));
         let server = Arc::clone(&self.upstream.name);
-        let _ = self.upstream.services.notices.send(Notice {
+        let _ = self.upstream.services.notices.send(Broadcast {
             server,
             key: self.key.clone(),
             sole_user,
-            method,
-            params,
+            notice,
         });
     }
 }

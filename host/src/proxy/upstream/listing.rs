@@ -1,9 +1,10 @@
 //! Reads a server's lists to their last page. A list that cannot be read whole is an outage.
 
 use super::handshake::{discover, refused};
-use super::{Connection, Exchange, OnBehalf, Outage, Plain};
+use super::{Connection, Exchange, OnBehalf, Outage};
+use crate::engine::pipeline::ServerText;
 use callgate_core::baseline::{Definition, Definitions};
-use callgate_core::json::{Document, Kind, Object, Shared};
+use callgate_core::json::{self, Document, Kind, Object, Shared};
 use callgate_core::mcp::RpcError;
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ const MOST_BYTES: usize = 32 << 20;
 
 pub(super) async fn definitions(connection: &Arc<Connection>) -> Result<Definitions, Outage> {
     // A modern server may change its instructions at any time; a legacy one only with its session.
-    let is_renewable = connection.revision().is_modern() && connection.was_listed();
+    let is_renewable = !connection.era().has_sessions() && connection.was_listed();
     let renewed = if is_renewable {
         Some(discover(connection).await?.ok_or_else(|| Outage::unknown("it no longer speaks its revision"))?)
     } else {
@@ -54,19 +55,76 @@ pub(super) async fn definitions(connection: &Arc<Connection>) -> Result<Definiti
     })
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum ResourceList {
+    Resources,
+    Templates,
+}
+
+impl ResourceList {
+    pub fn method(self) -> &'static str {
+        if self == Self::Templates { "resources/templates/list" } else { "resources/list" }
+    }
+
+    /// The member of the result that holds the entries.
+    pub fn key(self) -> &'static str {
+        if self == Self::Templates { "resourceTemplates" } else { "resources" }
+    }
+}
+
+/// Which URIs a server has. It tells only how well one fits.
+#[derive(Default)]
+pub struct Holdings {
+    uris: HashSet<String>,
+    /// The text of each template up to its first variable.
+    prefixes: Vec<String>,
+}
+
+impl Holdings {
+    /// How strong its claim to a URI is: listed, then by the longest template, then by scheme.
+    pub fn claim(&self, uri: &str) -> usize {
+        let by_template = self
+            .prefixes
+            .iter()
+            .filter(|prefix| uri.starts_with(*prefix))
+            .map(|prefix| prefix.len() + 2)
+            .max();
+        let scheme = &uri[..uri.find(':').map_or(uri.len(), |colon| colon + 1)];
+        let by_scheme =
+            || usize::from(self.uris.iter().chain(&self.prefixes).any(|known| known.starts_with(scheme)));
+        if self.uris.contains(uri) { usize::MAX } else { by_template.unwrap_or_else(by_scheme) }
+    }
+}
+
 impl Connection {
-    /// Every resource or template, each as its JSON.
-    pub async fn list(
-        self: &Arc<Self>,
-        what: Plain,
-        key: &str,
-        client: &OnBehalf<'_>,
-    ) -> Result<Vec<Shared>, Outage> {
-        match all_pages(what.method(), key, |cursor| {
-            self.ask(what, |params| with_cursor(params, cursor), client)
-        })
-        .await?
-        {
+    /// All the pages as one result.
+    pub async fn list(self: &Arc<Self>, what: ResourceList, client: &OnBehalf) -> Result<ServerText, Outage> {
+        let entries = self.entries(what, client).await?;
+        let whole = Object::new().raw(what.key(), &json::array(entries.iter().map(Shared::raw))).finish();
+        let whole = Document::outline(whole, 2).map_err(|_| Outage::unknown("its list nests too deeply"))?;
+        Ok(ServerText::new(whole.into()))
+    }
+
+    pub async fn holdings(self: &Arc<Self>, client: &OnBehalf) -> Holdings {
+        let field = async |what: ResourceList, key: &'static str| {
+            let entries = self.entries(what, client).await.unwrap_or_default();
+            let read = |entry: &Shared| {
+                Some(Document::outline(entry.raw().to_owned(), 1).ok()?.root().string(key)?.into_owned())
+            };
+            entries.iter().filter_map(read).collect::<Vec<_>>()
+        };
+        let uris = field(ResourceList::Resources, "uri").await.into_iter().collect();
+        let templates = field(ResourceList::Templates, "uriTemplate").await;
+        let prefixes =
+            templates.iter().map(|template| template.split('{').next().unwrap_or_default().to_owned());
+        Holdings { uris, prefixes: prefixes.collect() }
+    }
+
+    async fn entries(self: &Arc<Self>, what: ResourceList, client: &OnBehalf) -> Result<Vec<Shared>, Outage> {
+        let page = |cursor: Option<&str>| {
+            self.request_for(Some(client), what.method(), |params| with_cursor(params, cursor))
+        };
+        match all_pages(what.method(), what.key(), page).await? {
             Err(error) if error.code == RpcError::METHOD_NOT_FOUND => Ok(Vec::new()),
             listed => listed.map_err(|error| refused(what.method(), &error)),
         }

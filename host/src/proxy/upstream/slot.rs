@@ -229,8 +229,7 @@ impl Slot {
 
     pub async fn set_roots(&self, roots: &str) {
         let changed = self.roots.lock().replace(roots.to_owned()).is_none_or(|earlier| earlier != roots);
-        if let Some(connection) =
-            self.live().filter(|connection| changed && !connection.revision().is_modern())
+        if let Some(connection) = self.live().filter(|connection| changed && connection.era().has_sessions())
         {
             connection.notify("notifications/roots/list_changed", |params| params).await;
         }

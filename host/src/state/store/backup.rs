@@ -5,6 +5,7 @@ use super::{
     Amount, Batch, Change, Ending, EventQuery, Location, NewEvent, Row, SessionRecord, State, Store,
     StoreError, StoreResult, StoredEvent, Transaction, Update, data_key,
 };
+use crate::base::offload;
 use crate::base::seal::{Key, MAC};
 use crate::state::store::AuditAction;
 use callgate_core::approval::{HoldState, TimedGrant};
@@ -71,7 +72,7 @@ impl Store {
                 EventQuery { after, before: Some(last + 1), limit: EVENTS_AT_ONCE, ..EventQuery::default() };
             let events = self.events(query).await?;
             after = events.last().map(|event| event.sequence);
-            tokio::task::block_in_place(|| {
+            offload::blocking(|| {
                 events.into_iter().try_for_each(|event| archive.write(&Piece::Event(event)))
             })?;
         }

@@ -1,6 +1,8 @@
 //! The transactions of a held call.
 
 use super::{State, Store, StoreResult, Transaction};
+use crate::base::budget::OverBudget;
+use crate::base::config::Limits;
 use crate::base::config::Topic;
 use crate::base::seal;
 use callgate_core::Millis;
@@ -12,6 +14,8 @@ use std::sync::Arc;
 
 const MOST_PENDING: usize = 100;
 const MOST_PER_PRINCIPAL: usize = 1000;
+/// A settled hold keeps only a summary of larger arguments.
+const KEPT_BYTES: usize = 16 << 10;
 /// How long a hold stays on view after it can no longer matter.
 const KEPT: Millis = 24 * 3600 * 1000;
 
@@ -24,7 +28,10 @@ pub struct HoldRequest<'a> {
     pub skills: &'a [Arc<SkillId>],
     /// JSON text, as it would be sent.
     pub arguments: &'a str,
+    /// What is kept in short in place of large arguments.
+    pub summarised: callgate_core::json::Value<'a>,
     pub lifetime: Millis,
+    pub limits: &'a Limits,
 }
 
 pub enum HoldStatus {
@@ -34,6 +41,7 @@ pub enum HoldStatus {
     Granted(String),
     Denied(Box<Hold>),
     TooMany,
+    OverBudget(OverBudget),
     KeyRevoked,
 }
 
@@ -67,11 +75,11 @@ impl Store {
             Ok(match state.approval_outcome(request.binding, request.grounds, change.now) {
                 ApprovalOutcome::Denied(hold) => HoldStatus::Denied(Box::new(hold.clone())),
                 ApprovalOutcome::Redeemed(spent) => {
-                    change.put(&spent.id, spent.clone());
+                    change.put_hold(spent.clone());
                     HoldStatus::Redeemed(Box::new(spent))
                 }
                 ApprovalOutcome::Granted { grant, settled } => {
-                    settled.into_iter().for_each(|hold| change.put(&hold.id.clone(), hold));
+                    settled.into_iter().for_each(|hold| change.put_hold(hold));
                     HoldStatus::Granted(grant.to_owned())
                 }
                 ApprovalOutcome::Waiting(hold) => HoldStatus::Waiting(hold.id.clone()),
@@ -81,20 +89,37 @@ impl Store {
         .await
     }
 
-    /// What the reviewer sees: the arguments as they would be sent.
-    pub async fn held_arguments(&self, id: &str) -> StoreResult<String> {
-        let opened = self
-            .key
-            .open(&blob_id(id), &self.blob(&blob_id(id)).await?)
-            .ok()
-            .and_then(|text| String::from_utf8(text).ok());
-        opened.ok_or_else(|| super::StoreError::Damaged(format!("the arguments of {id} do not open")))
+    /// What the reviewer sees: the arguments as they would be sent, or else their summary.
+    pub async fn held_arguments(&self, hold: &Hold) -> StoreResult<String> {
+        let whole = large_blob_id(&hold.id);
+        // It may have been settled since it was read.
+        let (id, sealed) = match self.backend.blob(&whole).await? {
+            Some(sealed) => (whole, sealed),
+            None => (blob_id(&hold.id), self.blob(&blob_id(&hold.id)).await?),
+        };
+        let opened = self.key.open(&id, &sealed).ok().and_then(|text| String::from_utf8(text).ok());
+        opened.ok_or_else(|| super::StoreError::Damaged(format!("the arguments of {} do not open", hold.id)))
     }
 }
 
 impl Transaction {
+    /// A hold that can no longer let its call through gives up the space of large arguments.
+    pub fn put_hold(&mut self, mut hold: Hold) {
+        if hold.large_bytes > 0 && !is_open(&hold, self.now) {
+            self.delete_blob(large_blob_id(&hold.id));
+            hold.large_bytes = 0;
+        }
+        self.put(&hold.id.clone(), hold);
+    }
+
     pub fn forget_expired(&mut self) {
         let now = self.now;
+        let lapsed = self.holds.values().filter(|hold| hold.large_bytes > 0 && !is_open(hold, now));
+        lapsed
+            .map(|hold| Hold::clone(hold))
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|hold| self.put_hold(hold));
         for id in self.delete_where(|hold: &Hold| hold.expires_at.saturating_add(KEPT) < now) {
             self.delete_blob(blob_id(&id));
         }
@@ -130,7 +155,7 @@ impl Transaction {
     fn void_holds(&mut self, picks: impl Fn(&Hold) -> bool) {
         let voided: Vec<Hold> =
             self.holds.values().filter(|hold| picks(hold)).filter_map(|hold| hold.void()).collect();
-        voided.into_iter().for_each(|hold| self.put(&hold.id.clone(), hold));
+        voided.into_iter().for_each(|hold| self.put_hold(hold));
     }
 }
 
@@ -145,8 +170,16 @@ fn open_hold(change: &mut Transaction, request: &HoldRequest) -> HoldStatus {
     if own.iter().filter(|hold| hold.state(now) == HoldState::Pending).count() >= MOST_PENDING {
         return HoldStatus::TooMany;
     }
-    let settled =
-        own.iter().filter(|hold| !matches!(hold.state(now), HoldState::Pending | HoldState::Approved));
+    let large_bytes = Some(request.arguments.len()).filter(|size| *size > KEPT_BYTES).unwrap_or(0);
+    let of_caller: usize = own.iter().map(|hold| hold.large_bytes).sum();
+    let of_all: usize = change.holds.values().map(|hold| hold.large_bytes).sum();
+    let most = request.limits.held.0;
+    // A share always fits one call.
+    let is_over_share = of_caller > 0 && of_caller + large_bytes > Limits::share_of(most);
+    if large_bytes > 0 && (is_over_share || of_all > 0 && of_all + large_bytes > most) {
+        return HoldStatus::OverBudget(OverBudget { name: "held arguments", key: "limits.held" });
+    }
+    let settled = own.iter().filter(|hold| !is_open(hold, now));
     // Denials go last, or a caller could push one out with many other calls.
     if let Some(oldest) = settled
         .min_by_key(|hold| (hold.is_standing_denial(now), hold.created_at))
@@ -154,13 +187,22 @@ fn open_hold(change: &mut Transaction, request: &HoldRequest) -> HoldStatus {
     {
         change.delete::<Hold>(&oldest.id);
         change.delete_blob(blob_id(&oldest.id));
+        change.delete_blob(large_blob_id(&oldest.id));
     }
     let id = seal::random_id("hold");
     let mut hold =
         Hold::new(id.clone(), request.binding.clone(), request.grounds.to_vec(), now, request.lifetime);
     hold.owner = request.owner.map(str::to_owned);
     hold.skills = request.skills.iter().map(|skill| skill.key()).collect();
-    change.put_blob(blob_id(&id), change.key.seal(&blob_id(&id), request.arguments.as_bytes()));
+    hold.large_bytes = large_bytes;
+    let mut keep =
+        |blob: String, text: &str| change.put_blob(blob.clone(), change.key.seal(&blob, text.as_bytes()));
+    if large_bytes > 0 {
+        keep(large_blob_id(&id), request.arguments);
+        keep(blob_id(&id), &seal::summarise(request.summarised));
+    } else {
+        keep(blob_id(&id), request.arguments);
+    }
     change.put(&id, hold);
     let Binding { principal, tool, .. } = request.binding;
     let reasons: Vec<_> = request.grounds.iter().map(|ground| ground.reason.as_str()).collect();
@@ -171,4 +213,12 @@ fn open_hold(change: &mut Transaction, request: &HoldRequest) -> HoldStatus {
 
 fn blob_id(hold: &str) -> String {
     format!("hold/{hold}")
+}
+
+fn large_blob_id(hold: &str) -> String {
+    format!("hold/{hold}/large")
+}
+
+fn is_open(hold: &Hold, now: Millis) -> bool {
+    matches!(hold.state(now), HoldState::Pending | HoldState::Approved)
 }

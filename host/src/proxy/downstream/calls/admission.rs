@@ -1,7 +1,9 @@
 //! A relayed call's side of its admission: waiting, leaving and connecting.
 
-use super::{Relay, Stop, progress_token};
+use super::{Relay, Stop};
 use crate::engine::pipeline::{Admitted, Caller};
+use crate::proxy::downstream::connections;
+use crate::proxy::era::from_client::progress_token;
 use callgate_core::mcp::{self, meta};
 use futures_util::future::BoxFuture;
 use std::sync::atomic::Ordering::Relaxed;
@@ -28,7 +30,7 @@ impl Caller for Relay<'_> {
     }
 
     fn still_held(&self, hold: &str) {
-        let Some(token) = progress_token(self.request) else { return };
+        let Some(token) = progress_token(self.request.params.value()) else { return };
         let count = self.heartbeats.fetch_add(1, Relaxed).to_string();
         let message = format!("waiting for a person to approve {hold}");
         self.client.outbox.push(mcp::notification("notifications/progress", |params| {
@@ -40,7 +42,7 @@ impl Caller for Relay<'_> {
         let upstream = self.gateway.upstreams.get(self.server())?;
         let is_ready = upstream.is_ready(&self.client.isolation_key(&upstream).ok()?);
         let connecting = async {
-            let connected = self.gateway.connection(self.client, self.server()).await;
+            let connected = connections::connection(self.gateway, self.client, self.server()).await;
             *self.connected.lock() = Some(connected);
         };
         (!is_ready).then(|| Box::pin(connecting) as _)

@@ -1,13 +1,19 @@
 //! What a server asks of the client during a call, across the two eras.
 
 use super::{Flight, Relay, Stop};
+use crate::base::clock::now;
 use crate::engine::pipeline::Admitted;
-use crate::proxy::downstream::client::{Reply, denial, unavailable};
+use crate::proxy::downstream::client::{denial, unavailable};
+use crate::proxy::downstream::methods;
 use crate::proxy::downstream::rounds::Round;
-use crate::proxy::upstream::{Connection, Outage};
+use crate::proxy::era::from_server::QuestionId;
+use crate::proxy::era::to_client::Reply;
+use crate::proxy::era::to_client::with_elicitation_id;
+use crate::proxy::upstream::Exchange;
+use crate::proxy::upstream::Outage;
 use crate::state::store::Outcome;
 use callgate_core::json::{Document, Object, Shared, Value};
-use callgate_core::mcp::{self, RpcError};
+use callgate_core::mcp::{self, ClientFeature, RpcError};
 
 /// The key under which a legacy server's question and its answer travel as inputs.
 pub(super) const QUESTION: &str = "question";
@@ -29,11 +35,12 @@ impl Relay<'_> {
                 .get("params")
                 .filter(|params| params.is_object())
                 .map_or_else(Shared::empty_object, |params| requests.share(params));
-            let method = question.string("method").ok_or_else(malformed)?;
+            let feature = question
+                .string("method")
+                .and_then(|method| ClientFeature::of_method(&method))
+                .ok_or_else(malformed)?;
             let params = with_elicitation_id(params).ok_or_else(malformed)?;
-            let given = self
-                .client
-                .ask(&method, params)
+            let given = methods::ask(self.client, feature, params)
                 .await
                 .map_err(|error| Stop::Failed(RpcError::new(RpcError::INTERNAL, error.message)))?;
             inputs = inputs.raw(&key, given.raw());
@@ -44,8 +51,8 @@ impl Relay<'_> {
     /// Judges a legacy client's answer to a legacy server's question, as an input of this call.
     pub(super) async fn pass_on_answer(
         &mut self,
-        connection: &Connection,
-        question: Shared,
+        exchange: &mut Exchange,
+        question: QuestionId,
         given: Result<Shared, RpcError>,
     ) {
         let inputs = given.and_then(|given| {
@@ -56,19 +63,19 @@ impl Relay<'_> {
             Ok(()) => match self.admit().await {
                 Ok(admitted) => {
                     self.note_sent();
-                    return answer(connection, &question, admitted).await;
+                    return answer(exchange, question, admitted).await;
                 }
                 Err(_) => denial("the client's answer was not let through"),
             },
         };
-        connection.decline(&question, &error).await;
+        exchange.decline(question, &error).await;
     }
 
     pub(super) fn input_required(
         &self,
         members: impl FnOnce(Object) -> Object,
         upstream_state: Option<String>,
-        parked: Option<(Box<Flight>, Shared)>,
+        parked: Option<(Box<Flight>, QuestionId)>,
     ) -> Reply {
         let round = Round { upstream_state, continuation: self.continuation.clone(), parked };
         let state = self.gateway.rounds.seal(&self.gateway.pipeline, &self.call, round);
@@ -78,40 +85,23 @@ impl Relay<'_> {
     }
 
     /// Whether the server may send the client anything but the call's own result.
-    pub(super) fn may_ask(&self) -> bool {
-        self.gateway
-            .registry
-            .get()
-            .servers
-            .get(self.server())
-            .is_some_and(|server| server.is_trusted(crate::base::clock::now()))
+    pub(super) fn is_trusted(&self) -> bool {
+        self.gateway.registry.get().servers.get(self.server()).is_some_and(|server| server.is_trusted(now()))
+    }
+
+    pub(super) fn may_ask(&self, feature: ClientFeature) -> bool {
+        let upstream = self.gateway.upstreams.get(self.server());
+        self.is_trusted()
+            && upstream.is_some_and(|upstream| upstream.launch.client_features.contains(&feature))
     }
 }
 
-pub(super) async fn answer(connection: &Connection, question: &Shared, mut admitted: Admitted) {
+pub(super) async fn answer(exchange: &mut Exchange, question: QuestionId, mut admitted: Admitted) {
     match admitted.permit.inputs().and_then(|inputs| inputs.get(QUESTION)) {
-        Some(_) => connection.answer(question, admitted.permit, QUESTION).await,
+        Some(_) => exchange.answer(question, admitted.permit, QUESTION).await,
         None => {
-            connection
-                .decline(question, &RpcError::new(RpcError::INTERNAL, "the client gave no answer"))
-                .await
+            exchange.decline(question, &RpcError::new(RpcError::INTERNAL, "the client gave no answer")).await
         }
     }
     admitted.receipt.finish(Outcome::Ok);
-}
-
-pub(super) fn needs_input(result: Value) -> bool {
-    result.get("resultType").is_some_and(|kind| kind.is_str("input_required"))
-}
-
-/// The legacy era requires an id of each URL elicitation, and the modern one has none.
-pub(super) fn with_elicitation_id(params: Shared) -> Option<Shared> {
-    const ID: &str = "elicitationId";
-    if !params.value().get("mode").is_some_and(|mode| mode.is_str("url")) {
-        return Some(params);
-    }
-    Shared::parse(
-        Object::new().copy(params.value(), &[ID]).string(ID, &crate::base::seal::random_id("ask")).finish(),
-    )
-    .ok()
 }

@@ -1,0 +1,49 @@
+//! Reads and indexes a request's body, within its caller's budget.
+
+use super::Gateway;
+use crate::base::budget::{Lease, OverBudget};
+use crate::base::listener::{self, Problem};
+use crate::base::offload;
+use callgate_core::json::{Document, ParseError, Shared};
+use hyper::StatusCode;
+use hyper::body::{Body, Incoming};
+
+pub enum BodyError {
+    Refused(Problem),
+    NotUtf8,
+    /// With the text.
+    NotJson(ParseError, String),
+}
+
+/// The lease must last as long as the JSON does.
+pub async fn read_json(
+    gateway: &Gateway,
+    caller: &str,
+    body: Incoming,
+) -> Result<(Shared, Option<Lease>), BodyError> {
+    let (budgets, limits) = (&gateway.pipeline.budgets, gateway.registry.get().config.limits.clone());
+    // One that says it is too large is refused unread.
+    let expected = body.size_hint().exact().map_or(limits.request.0, |size| size as usize);
+    let _arrival =
+        match budgets.lease_arrival(caller, if expected > limits.request.0 { 0 } else { expected }).await {
+            Ok(lease) => lease,
+            Err(refusal) => {
+                listener::discard(body);
+                return Err(refusal.into());
+            }
+        };
+    let bytes = listener::read_body(body, limits.request).await.map_err(BodyError::Refused)?;
+    let lease = budgets.lease_request(caller, &bytes, &limits).await?;
+    let parsed = offload::if_large(bytes.len(), || {
+        let text = String::from_utf8(bytes).map_err(|_| BodyError::NotUtf8)?;
+        Document::parse_at_most(text, limits.most_values())
+            .map_err(|(error, text)| BodyError::NotJson(error, text))
+    });
+    Ok((parsed?.into(), lease))
+}
+
+impl From<OverBudget> for BodyError {
+    fn from(refusal: OverBudget) -> Self {
+        Self::Refused(Problem::new(StatusCode::TOO_MANY_REQUESTS, refusal))
+    }
+}
