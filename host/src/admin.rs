@@ -70,7 +70,7 @@ impl Admin {
             Some(path) => self.api(path.trim_matches('/'), actor, request).await,
             None if path == "/metrics" => Ok(listener::respond(
                 StatusCode::OK,
-                "text/plain; version=0.0.4",
+                metrics::CONTENT_TYPE,
                 metrics::text(&self.runtime.context),
             )),
             None => Err(problem(

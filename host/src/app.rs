@@ -7,7 +7,7 @@ use crate::base::listener::Listener;
 use crate::engine::sandbox::Sandbox;
 use crate::runtime::{Runtime, chores};
 use crate::state::workspace::{self, Presence};
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -46,11 +46,8 @@ impl App {
         );
         let claimed = workspace::claim(&config.data_dir)?;
         let (key, store) = workspace::open(&config).await?;
-        let agents =
-            Listener::bind(config.listen, config.tls.as_ref()).await.map_err(|cause| anyhow!(cause))?;
-        let operators = Listener::bind(config.admin_listen, config.admin_tls.as_ref())
-            .await
-            .map_err(|cause| anyhow!(cause))?;
+        let agents = Listener::bind(config.listen, config.tls.as_ref()).await?;
+        let operators = Listener::bind(config.admin_listen, config.admin_tls.as_ref()).await?;
         (config.listen, config.admin_listen) = (agents.address, operators.address);
         let config = Arc::new(config);
 

@@ -21,6 +21,7 @@ mod scaffold;
 mod scan;
 mod server;
 mod skill;
+mod status;
 mod trust;
 mod workbench;
 mod workspace;
@@ -207,7 +208,7 @@ fn run(global: &Global, command: Command) -> Outcome {
             Command::Serve { detached } => serve(global, detached).await,
             Command::Connect(connect) => connect.run(global).await,
             Command::Check(check) => check.run(global).await,
-            Command::Status => check::status(global).await,
+            Command::Status => status::run(global).await,
             Command::Server(command) => command.run(global).await,
             Command::Skill(command) => command.run(global).await,
             Command::Approval(command) => command.run(global).await,

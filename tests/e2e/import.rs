@@ -20,9 +20,11 @@ fn a_server_gets_the_roots_that_its_client_would_give_it_and_no_others() {
         let mut client = Launched::with_roots(&mut home.command(&["connect", "files"]), roots);
         client.call(json!({ "act": "ask", "method": "roots/list" }))["roots"].take()
     };
-    let given = json!([{ "uri": "file:///one" }, { "uri": "file:///two" }]);
+    let root = |name: &str| json!({ "uri": format!("file://{}", home.write(name, "")) });
+    let given = json!([root("one"), root("two")]);
     assert_eq!(roots_seen(None), json!([]));
     assert_eq!(roots_seen(Some(given.clone())), given);
+    assert_eq!(roots_seen(Some(json!([{ "uri": "file:///only/text" }]))), json!([]));
     assert_eq!(roots_seen(None), json!([]));
 }
 

@@ -59,14 +59,8 @@ fn deep_nesting_and_expanding_files_are_refused_wherever_they_come_in() {
         .run(&["check", "--config", &gateway.home.write("deep.toml", format!("revoked = {deep}"))])
         .failed("deep.toml");
     let reply = format!(r#"{{"jsonrpc":"2.0","id":ID,"result":{{"resultType":"complete","a":{deep}}}}}"#);
-    gateway
-        .agent(MODERN)
-        .try_open(
-            "tools/call",
-            json!({ "name": "notes.search", "arguments": { "act": "raw", "text": reply } }),
-        )
-        .map(drop)
-        .unwrap();
+    let inspected = Gateway::start(&format!("[servers.notes]\nurl = '{}'\n{WITH_INSPECTOR}", mock.url));
+    assert_has(inspected.call("notes.search", json!({ "act": "raw", "text": reply })), "nest");
     assert_has(gateway.call("notes.search", json!({})), "tools/call");
     assert_eq!(mock.calls().len(), 2);
 }

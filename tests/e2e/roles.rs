@@ -4,6 +4,24 @@ use crate::support::*;
 
 const ROLES: [&str; 4] = ["agent", "member", "developer", "admin"];
 
+/// The manual's table of roles, as rules that do not rest on the gateway's own table.
+fn least_role(method: &str, path: &str) -> &'static str {
+    let path = path.trim_start_matches("/api/workspace/firewall/");
+    let subject = path.split('/').next().unwrap();
+    let last = path.rsplit('/').next().unwrap();
+    match (method, subject, last) {
+        (_, "keys" | "secrets" | "webhooks" | "workspace_key" | "backup", _) | (_, _, "waive") => "admin",
+        ("POST" | "DELETE", "trust" | "revocations", _) => "admin",
+        (_, _, "login" | "console_links") => "member",
+        // These show calls, or text that is under review.
+        (_, "approvals" | "grants" | "events" | "overview" | "audit", _) | (_, _, "text" | "shadow") => {
+            "developer"
+        }
+        ("GET", ..) => "member",
+        _ => "developer",
+    }
+}
+
 #[test]
 fn every_route_declares_a_role_and_admits_no_lower_one() {
     let (_mock, gateway) = notes();
@@ -23,9 +41,9 @@ fn every_route_declares_a_role_and_admits_no_lower_one() {
                 let headers = [("authorization".to_owned(), format!("Bearer {token}"))];
                 send(&http_client(), &method, &url, &headers, body).unwrap().status().as_u16()
             };
-            let least = ROLES.iter().position(|role| operation["x-role"] == *role);
-            let least =
-                least.filter(|least| *least > 0).unwrap_or_else(|| panic!("{method} {path} has no role"));
+            let expected = least_role(&method, path);
+            assert_eq!(operation["x-role"], expected, "{method} {path}");
+            let least = ROLES.iter().position(|role| *role == expected).unwrap();
             for (rank, token) in tokens.iter().enumerate() {
                 let status = status(token);
                 assert!(

@@ -37,7 +37,7 @@ fn a_failing_policy_denies_that_call_with_a_reason_and_the_next_works() {
     let (mock, gateway) = with_probe("");
     let cut = |pointer: &str, start: u8, end: u8, label: &str| json!([{ "pointer": pointer, "start": start, "end": end, "label": label }]);
     let cases = [
-        (json!({ "do": "trap" }), "asked to trap"),
+        (json!({ "do": "trap" }), "it trapped"),
         (json!({ "do": "loop" }), "ran out of fuel"),
         (json!({ "do": "flood_host" }), "ran out of fuel"),
         (json!({ "do": "hoard" }), "memory limit"),
@@ -59,6 +59,7 @@ fn a_failing_policy_denies_that_call_with_a_reason_and_the_next_works() {
     for (index, (arguments, cause)) in cases.iter().enumerate() {
         let text = gateway.call("notes__search", arguments.clone());
         assert!(text.starts_with("firewall deny: ") && text.contains(cause), "{arguments}: {text}");
+        assert!(!text.contains("asked to trap"), "the agent read the policy's log: {text}");
         assert_has(gateway.call("notes__search", json!({})), "tools/call");
         assert_eq!(mock.calls().len(), index + 1);
     }

@@ -10,7 +10,7 @@ mod receiver;
 pub mod server;
 mod waiter;
 
-pub use agent::{Agent, text_of};
+pub use agent::{Agent, Stream, text_of};
 pub use gateway::{Gateway, Home, Ran, mock_program};
 pub use http::Mock;
 pub use launched::Launched;
@@ -41,6 +41,12 @@ rules:
   - { label: quota, tool_name_glob: 'agent.Limited', rate_limit: { limit: 50, window_seconds: 600 }, verdict: deny }
 ";
 pub const WITH_RULES: &str = "[policies.rules]\nsettings = 'rules.yaml'\n";
+/// It redacts `SECRET` in whatever a server says.
+pub const WITH_INSPECTOR: &str = concat!(
+    "[policies.probe]\ngrants = ['state', 'results']\nmodule = '",
+    env!("CARGO_MANIFEST_DIR"),
+    "/../tests/fixtures/probe.wasm'\n"
+);
 
 pub struct Response {
     pub status: u16,

@@ -17,20 +17,20 @@ fn resident_kib(gateway: &Gateway) -> u64 {
 }
 
 #[test]
-fn a_hundred_swaps_under_load_fail_no_call_and_each_sees_one_whole_revision() {
+fn a_hundred_swaps_under_load_fail_no_call_and_each_sees_one_whole_set() {
     let gateway = Gateway::start(WITH_RULES);
     // Odd revisions deny and even ones allow, so an event shows whether its verdict and revision agree.
     let swap = |revision: u32| {
-        assert_eq!(
-            gateway
-                .api(
-                    "PUT",
-                    "policies/probe",
-                    probe(json!({ "always": if revision % 2 == 1 { "deny" } else { "" } }))
-                )
-                .ok()["revision"],
-            revision
-        )
+        let always = if revision % 2 == 1 { "deny" } else { "" };
+        let policy = |name: &str| {
+            format!(
+                "{}settings = {{ always = '{always}' }}\n",
+                WITH_INSPECTOR.replace("policies.probe", name)
+            )
+        };
+        gateway.home.configure(&[WITH_RULES, &policy("policies.probe"), &policy("policies.twin")].concat());
+        let served = gateway.post("reload", Value::Null)["policies"].take();
+        assert_eq!([&served["probe"], &served["twin"]], [revision; 2]);
     };
     swap(1);
     let (done, mut resident) = (AtomicBool::new(false), Vec::new());
@@ -53,6 +53,7 @@ fn a_hundred_swaps_under_load_fail_no_call_and_each_sees_one_whole_revision() {
         let page = gateway.get(&format!("events?limit=1000{after}"));
         for event in page["items"].as_array().unwrap() {
             let revision = event["revisions"]["probe"].as_u64().unwrap();
+            assert_eq!(event["revisions"]["twin"], revision, "a call saw half a set");
             assert_eq!(
                 (&event["verdict"], &event["failures"]),
                 (&json!(if revision % 2 == 1 { "deny" } else { "audit" }), &json!([]))

@@ -33,7 +33,6 @@ fn one_broken_server_leaves_the_others_served_and_says_why() {
 
 #[test]
 fn a_list_that_cannot_be_read_is_an_outage_and_never_drift() {
-    let (mock, gateway) = notes_with(MODERN, "limits = { reply = '1MiB' }", "probe_timeout = '3s'");
     for (fault, cause) in [
         ("garbage", "malformed JSON"),
         ("stall", "within 3s"),
@@ -41,6 +40,9 @@ fn a_list_that_cannot_be_read_is_an_outage_and_never_drift() {
         ("huge", "limit of 1MiB"),
         ("error", "-32603"),
     ] {
+        // Only a stall should meet the timeout, however busy the machine is.
+        let timeout = format!("probe_timeout = '{}'", if fault == "stall" { "3s" } else { "60s" });
+        let (mock, gateway) = notes_with(MODERN, "limits = { reply = '1MiB' }", &timeout);
         mock.edit(|script| script.list_fault = Some(fault.into()));
         let server = gateway.probe("notes");
         assert_eq!([&server["status"], &server["schema_status"]], ["degraded", "verified"]);

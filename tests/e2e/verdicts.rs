@@ -54,7 +54,7 @@ fn what_is_sent_is_what_was_judged() {
     let (mock, gateway) = notes_with(MODERN, "", "forward_meta = ['acme/tenant']");
     let agent = gateway.agent(LEGACY);
     let arguments = r#"{"id":9007199254740993,"f":1.10,"region":"ada@example.org"}"#;
-    let meta = r#"{"acme/tenant":"a","acme/other":"b","traceparent":"00-1"}"#;
+    let meta = r#"{"acme/tenant":"a","acme/other":"b","traceparent":"00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"}"#;
     agent.post(&format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{"name":"notes__share","arguments":{arguments},"_meta":{meta},"extra":1}}}}"#), &[]).ok();
     let (sent, headers) = (mock.calls().remove(0), mock.call_headers.lock().unwrap().remove(0));
     assert_has(&sent, r#""arguments":{"id":9007199254740993,"f":1.10,"region":"[redacted:email]"}"#);

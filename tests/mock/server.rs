@@ -20,6 +20,10 @@ pub struct Script {
     pub list_fault: Option<String>,
     /// What a legacy server does with `server/discover`: `exit` or `ignore`. It errs otherwise.
     pub on_discover: Option<String>,
+    /// By method: the messages that answer it, the response last. `"TOKEN"` stands for the progress token.
+    pub answers: HashMap<String, Vec<Value>>,
+    /// A file that gets the text of every message received.
+    pub transcript: Option<std::path::PathBuf>,
 }
 
 impl Script {
@@ -37,6 +41,8 @@ impl Script {
             page_size: 1000,
             list_fault: None,
             on_discover: None,
+            answers: HashMap::new(),
+            transcript: None,
         }
     }
 }
@@ -70,6 +76,10 @@ impl Server {
 
     pub fn handle(&self, text: &str, peer: &mut dyn Peer) {
         self.received.lock().unwrap().push(text.to_owned());
+        if let Some(path) = &self.script.lock().unwrap().transcript {
+            let mut file = std::fs::File::options().create(true).append(true).open(path).unwrap();
+            std::io::Write::write_all(&mut file, format!("{text}\n").as_bytes()).unwrap();
+        }
         let message: Value = serde_json::from_str(text).unwrap();
         let Some(method) = message["method"].as_str() else {
             self.answers.lock().unwrap().insert(message["id"].to_string(), message);
@@ -77,6 +87,9 @@ impl Server {
         };
         let script = self.script.lock().unwrap().clone();
         let (id, params, is_modern) = (&message["id"], &message["params"], script.revision == MODERN);
+        if let Some(answers) = script.answers.get(method).filter(|_| params["inputResponses"].is_null()) {
+            return play(answers, &message, peer);
+        }
         let capabilities = json!({ "tools": { "listChanged": true }, "prompts": {}, "resources": { "subscribe": true }, "logging": {}, "completions": {} });
         let outcome = match (method, script.on_discover.as_deref()) {
             _ if id.is_null() => return,
@@ -144,6 +157,8 @@ impl Server {
                     .collect::<String>());
             }
             "hang_up" => peer.hang_up(),
+            "hang" => {}
+            "fill" => return say(&"x".repeat(arguments["bytes"].as_u64()? as usize)),
             "print" => {
                 peer.send(arguments["text"].as_str()?);
                 return say("printed");
@@ -212,6 +227,15 @@ impl Server {
         }
         None
     }
+}
+
+fn play(answers: &[Value], request: &Value, peer: &mut dyn Peer) {
+    let (response, before) = answers.split_last().unwrap();
+    let token = request["params"]["_meta"]["progressToken"].to_string();
+    before.iter().for_each(|message| peer.send(&message.to_string().replace("\"TOKEN\"", &token)));
+    let mut response = response.clone();
+    response["id"] = request["id"].clone();
+    peer.respond(&response.to_string());
 }
 
 fn page(key: &str, items: &[Value], size: usize, params: &Value) -> Value {

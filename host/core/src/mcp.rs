@@ -21,18 +21,33 @@ pub mod meta {
 }
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+    strum::IntoStaticStr,
 )]
 pub enum Revision {
     #[serde(rename = "2024-11-05")]
+    #[strum(serialize = "2024-11-05")]
     November2024,
     #[serde(rename = "2025-03-26")]
+    #[strum(serialize = "2025-03-26")]
     March2025,
     #[serde(rename = "2025-06-18")]
+    #[strum(serialize = "2025-06-18")]
     June2025,
     #[serde(rename = "2025-11-25")]
+    #[strum(serialize = "2025-11-25")]
     November2025,
     #[serde(rename = "2026-07-28")]
+    #[strum(serialize = "2026-07-28")]
     July2026,
 }
 
@@ -49,7 +64,7 @@ impl Revision {
     }
 
     pub fn name(self) -> &'static str {
-        ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"][self as usize]
+        self.into()
     }
 }
 
@@ -72,8 +87,11 @@ impl LogLevel {
 }
 
 /// What a server may ask of a client.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum ClientFeature {
     Sampling,
     Elicitation,
@@ -96,7 +114,7 @@ impl ClientFeature {
     }
 
     pub fn name(self) -> &'static str {
-        ["sampling", "elicitation", "roots"][self as usize]
+        self.into()
     }
 }
 

@@ -10,7 +10,7 @@ pub mod scan;
 mod tests;
 
 pub use content::{Content, Part, PartKind};
-pub use id::{NAME_BYTES, SkillId, check_skill_name};
+pub use id::{BadSkillName, NAME_BYTES, SkillId, check_skill_name};
 pub use manifest::{FileAccess, Kind, Manifest, Origin, Scopes};
 pub use record::{Skill, SkillError, Waiver};
 pub use risk::{Assessment, Band, Factor, Mode, ScanVerdict};

@@ -6,9 +6,21 @@ use std::sync::Arc;
 
 /// Ordered from the most permissive to the strictest.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, schemars::JsonSchema,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+    strum::IntoStaticStr,
 )]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Verdict {
     Allow,
     Audit,
@@ -21,7 +33,7 @@ impl Verdict {
     pub const ALL: [Self; 5] = [Self::Allow, Self::Audit, Self::Sanitize, Self::PendingApproval, Self::Deny];
 
     pub fn name(self) -> &'static str {
-        ["allow", "audit", "sanitize", "pending_approval", "deny"][self as usize]
+        self.into()
     }
 
     /// Whether the call goes ahead without a person.

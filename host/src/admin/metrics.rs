@@ -1,97 +1,92 @@
 //! Prometheus metrics. Every label's value is one that an operator chose, so their number is bounded.
 
 use crate::base::clock::now;
-use crate::engine::pipeline::Usage;
-use crate::engine::registry::PolicyStats;
 use crate::manage::Context;
 use callgate_core::approval::HoldState;
 use callgate_core::verdict::Verdict;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::{Metric, Registry};
+use std::sync::atomic::Ordering::Relaxed;
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Labelled<M> = Family<[(&'static str, String); 1], M>;
 
 pub fn text(context: &Context) -> String {
-    let (registry, mut out) = (context.registry.get(), String::new());
-    let mut family = |name: &str, help: &str, samples: Vec<(String, u64)>| {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        out += &format!("# HELP callgate_{name} {help}\n# TYPE callgate_{name} {kind}\n");
-        out.extend(samples.iter().map(|(labels, value)| format!("callgate_{name}{labels} {value}\n")));
-    };
-    let label = |name: &str, value: &str| format!("{{{name}=\"{value}\"}}");
-    let alone = |value: usize| vec![(String::new(), value as u64)];
-    let of_policies = |pick: fn(&PolicyStats) -> &AtomicU64| {
-        let live = registry.policies.iter().filter(|policy| !policy.candidate);
-        live.map(|policy| (label("policy", &policy.name), pick(&policy.stats).load(Relaxed))).collect()
-    };
-    let servers = || registry.servers.values();
-    let verdicts =
-        Verdict::ALL.map(|verdict| (label("verdict", verdict.name()), context.pipeline.usage.count(verdict)));
-    family("calls_total", "Calls judged.", verdicts.to_vec());
-    family(
-        "policy_evaluations_total",
-        "Evaluations by the live revision.",
-        of_policies(|stats| &stats.evaluations),
-    );
-    family(
-        "policy_failures_total",
-        "Evaluations that trapped, passed a limit or answered badly.",
-        of_policies(|stats| &stats.failures),
-    );
-    family("policy_fuel_total", "Fuel burnt by the live revision.", of_policies(|stats| &stats.fuel));
-    family(
-        "server_open",
-        "Whether a server is served.",
-        servers()
-            .map(|server| (label("server", &server.name), server.closure(now()).is_none().into()))
-            .collect(),
-    );
-    family(
-        "server_up",
-        "Whether a server's latest probe succeeded.",
-        servers()
-            .map(|server| {
-                (
-                    label("server", &server.name),
-                    (server.vitals.last_attempt().is_some() && server.vitals.outage().is_none()).into(),
-                )
-            })
-            .collect(),
-    );
-    let state = context.store.state();
-    family(
-        "pending_approvals",
-        "Held calls that wait for a person.",
-        alone(state.holds.values().filter(|hold| hold.state(now()) == HoldState::Pending).count()),
-    );
-    family(
-        "announcements_waiting",
-        "Messages that some webhook has not taken yet.",
-        alone(state.announcements.len()),
-    );
-    let distrusted =
-        registry.policies.iter().filter(|policy| policy.enforces() && policy.distrusted.load().is_some());
-    family(
-        "policies_distrusted",
-        "Policies that deny because their pack is revoked.",
-        alone(distrusted.count()),
-    );
-    family(
-        "store_failing",
-        "Whether calls are denied because the store cannot be written or confirmed.",
-        alone(context.store.is_failing().into()),
-    );
-    out + &durations(&context.pipeline.usage)
+    let mut metrics = Registry::with_prefix("callgate");
+    add_calls(&mut metrics, context);
+    add_policies(&mut metrics, context);
+    add_servers(&mut metrics, context);
+    add_levels(&mut metrics, context);
+    let mut text = String::new();
+    // Writing to a string cannot fail.
+    let _ = prometheus_client::encoding::text::encode(&mut text, &metrics);
+    text
 }
 
-fn durations(usage: &Usage) -> String {
-    const NAME: &str = "callgate_call_duration_seconds";
-    let mut out = format!(
-        "# HELP {NAME} From a parsed call to its answer, with holds and the server.\n# TYPE {NAME} histogram\n"
-    );
-    let bounds =
-        Usage::DURATIONS_MS.iter().map(|bound| (*bound as f64 / 1e3).to_string()).chain(["+Inf".to_owned()]);
-    let mut count = 0;
-    for (bound, calls) in bounds.zip(&usage.durations) {
-        count += calls.load(Relaxed);
-        out += &format!("{NAME}_bucket{{le=\"{bound}\"}} {count}\n");
+fn labelled<M: Default>(metrics: &mut Registry, name: &str, help: &str) -> Labelled<M>
+where
+    Labelled<M>: Metric,
+{
+    let family = Labelled::<M>::default();
+    metrics.register(name, help, family.clone());
+    family
+}
+
+fn add_calls(metrics: &mut Registry, context: &Context) {
+    let usage = &context.pipeline.usage;
+    let calls = labelled::<Counter>(metrics, "calls", "Calls judged");
+    for verdict in Verdict::ALL {
+        calls.get_or_create(&[("verdict", verdict.name().to_owned())]).inc_by(usage.count(verdict));
     }
-    out + &format!("{NAME}_sum {}\n{NAME}_count {count}\n", usage.total_micros.load(Relaxed) as f64 / 1e6)
+    let help = "From a parsed call to its answer, with holds and the server";
+    metrics.register("call_duration_seconds", help, usage.durations.clone());
+}
+
+fn add_policies(metrics: &mut Registry, context: &Context) {
+    let evaluations = labelled::<Counter>(metrics, "policy_evaluations", "Evaluations by the live revision");
+    let failures = labelled::<Counter>(
+        metrics,
+        "policy_failures",
+        "Evaluations that trapped, passed a limit or answered badly",
+    );
+    let fuel = labelled::<Counter>(metrics, "policy_fuel", "Fuel burnt by the live revision");
+    for policy in context.registry.get().policies.iter().filter(|policy| !policy.candidate) {
+        let label = [("policy", policy.name.to_string())];
+        evaluations.get_or_create(&label).inc_by(policy.stats.evaluations.load(Relaxed));
+        failures.get_or_create(&label).inc_by(policy.stats.failures.load(Relaxed));
+        fuel.get_or_create(&label).inc_by(policy.stats.fuel.load(Relaxed));
+    }
+}
+
+fn add_servers(metrics: &mut Registry, context: &Context) {
+    let open = labelled::<Gauge>(metrics, "server_open", "Whether a server is served");
+    let up = labelled::<Gauge>(metrics, "server_up", "Whether a server's latest probe succeeded");
+    for server in context.registry.get().servers.values() {
+        let label = [("server", server.name.to_string())];
+        let is_up = server.vitals.last_attempt().is_some() && server.vitals.outage().is_none();
+        open.get_or_create(&label).set(server.closure(now()).is_none().into());
+        up.get_or_create(&label).set(is_up.into());
+    }
+}
+
+fn add_levels(metrics: &mut Registry, context: &Context) {
+    let state = context.store.state();
+    let registry = context.registry.get();
+    let budgets = &context.pipeline.budgets;
+    let pending = state.holds.values().filter(|hold| hold.state(now()) == HoldState::Pending);
+    let distrusted =
+        registry.policies.iter().filter(|policy| policy.enforces() && policy.distrusted.load().is_some());
+    for (name, help, level) in [
+        ("pending_approvals", "Held calls that wait for a person", pending.count()),
+        ("announcements_waiting", "Messages that some webhook has not taken yet", state.announcements.len()),
+        ("policies_distrusted", "Policies that deny because their pack is revoked", distrusted.count()),
+        ("store_failing", "Whether the store's state denies every call", context.store.is_failing().into()),
+        ("calls_in_flight", "Calls that count against `limits.calls`", budgets.calls_in_flight()),
+        ("memory_leased_bytes", "Bytes that count against `limits.memory`", budgets.memory_leased()),
+    ] {
+        metrics.register(name, help, ConstGauge::new(level as i64));
+    }
 }

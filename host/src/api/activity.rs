@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct EventView {
     pub id: String,
     pub kind: EventKind,
@@ -76,8 +76,8 @@ pub struct EventFilter {
 }
 
 /// Reads an enum from its name in the API.
-pub fn by_name<T: serde::de::DeserializeOwned>(name: &str) -> Result<T, String> {
-    serde_json::from_value(name.into()).map_err(|error| error.to_string())
+pub fn by_name<T: serde::de::DeserializeOwned>(name: &str) -> serde_json::Result<T> {
+    serde_json::from_value(name.into())
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

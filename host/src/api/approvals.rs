@@ -48,7 +48,7 @@ pub struct HoldFilter {
     pub limit: Option<usize>,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Decision {
     /// The caller reads it after a denial.

@@ -86,14 +86,14 @@ pub struct TrustView {
     pub revoked: bool,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewRevocation {
     pub id: Revoked,
     pub reason: Option<String>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct RevocationView {
     pub id: String,
     pub reason: Option<String>,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 const DEFAULT_LIMIT: usize = 100;
 const MOST_ITEMS: usize = 1000;
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Page<T> {
     pub items: Vec<T>,
     /// Pass it as `cursor` for the next page.

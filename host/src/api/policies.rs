@@ -29,21 +29,21 @@ pub struct PolicyEdit {
     pub limits: Option<PolicyLimits>,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rollback {
     /// Left out, the revision that was live before this one.
     pub revision: Option<u32>,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Promotion {
     /// The revision that was reviewed. If another is in shadow now, nothing is promoted.
     pub revision: Option<u32>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct PolicyView {
     pub id: String,
     pub name: String,
@@ -73,7 +73,7 @@ pub struct PolicyView {
     pub mean_fuel: u64,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct RevisionView {
     pub revision: u32,
     pub module: String,

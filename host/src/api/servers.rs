@@ -19,7 +19,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ServerView {
     pub id: String,
     pub name: String,
@@ -76,7 +76,7 @@ impl std::fmt::Display for QuarantineView {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Health {
     Ok,
@@ -146,7 +146,7 @@ pub(crate) fn shown_endpoint(config: &ServerConfig) -> String {
 }
 
 /// What is left out stays as it is. A record's read-only fields may be sent back, and are ignored.
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct ServerEdit {
     pub id: Option<String>,
     pub name: Option<String>,
@@ -167,7 +167,7 @@ pub struct ServerEdit {
     pub other: serde_json::Map<String, serde_json::Value>,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ProbeRequest {
     /// Whether a disabled server is probed with its credentials.
@@ -197,7 +197,7 @@ pub struct DiffView {
     pub findings: Vec<Finding>,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SchemaApproval {
     /// The digest that the reviewer saw. Left out, it means the set that closed the server.
@@ -209,7 +209,7 @@ pub struct SchemaApproval {
 }
 
 /// The server after an approval, and what the approval did.
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ApprovedServer {
     #[serde(flatten)]
     pub server: ServerView,
@@ -227,7 +227,7 @@ pub struct ApprovalEffect {
     pub excluded: Vec<String>,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Reason {
     pub reason: Option<String>,

@@ -41,7 +41,7 @@ pub struct SkillView {
 }
 
 /// A manifest's fields, beside these.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct SkillEdit {
     /// It can only be made stricter.
     pub mode: Option<Mode>,
@@ -49,13 +49,13 @@ pub struct SkillEdit {
     pub manifest: Map<String, Value>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SkillApproval {
     pub digest: Digest,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WaiverRequest {
     pub digest: Digest,

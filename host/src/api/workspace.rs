@@ -8,13 +8,14 @@ use callgate_core::baseline::Posture;
 use callgate_core::verdict::Verdict;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Status {
-    pub version: &'static str,
+    pub version: Cow<'static, str>,
     pub ready: bool,
     pub config: String,
     /// Why the files on disk are not what is being served.
@@ -57,12 +58,12 @@ pub struct SettingsView {
     pub role: Role,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct DiscoveredTool {
     pub id: String,
     pub tool: String,
     /// `covered` if a rule of an enforcing policy can match it, or else `gap`.
-    pub status: &'static str,
+    pub status: Cow<'static, str>,
     /// Those rules, as `policy/rule`.
     pub rules: Vec<String>,
     /// Calls let through since the gateway started.
@@ -85,7 +86,7 @@ pub struct ReplicaView {
     pub seen_at: String,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NewWorkspaceKey {
     /// 64 hex digits. It may be left out where the gateway keeps its key in its own file.

@@ -6,7 +6,7 @@ mod expand;
 mod limits;
 pub mod lock;
 mod policy;
-mod secrecy;
+pub mod secrecy;
 mod server;
 mod source;
 mod team;
@@ -18,7 +18,7 @@ pub mod watch;
 use callgate_core::baseline::Posture;
 pub use check::check_name;
 use etcetera::BaseStrategy;
-pub use expand::{Expansion, PROJECT};
+pub use expand::{ExpandError, Expansion, PROJECT};
 use ipnet::IpNet;
 pub use limits::{Limits, MemoryPart};
 pub use policy::{

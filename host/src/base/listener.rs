@@ -2,6 +2,7 @@
 
 use crate::base::config::{Bytes as Size, Config, TlsConfig};
 use crate::base::offload;
+use crate::base::tls::TlsError;
 use arc_swap::ArcSwapOption;
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
@@ -42,6 +43,14 @@ pub trait Handler: Send + Sync + 'static {
     ) -> impl Future<Output = Response> + Send;
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum ListenError {
+    #[error("cannot listen on {0}: {1}")]
+    Bind(SocketAddr, std::io::Error),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+}
+
 pub struct Listener {
     socket: TcpListener,
     pub address: SocketAddr,
@@ -49,24 +58,23 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub async fn bind(address: SocketAddr, tls: Option<&TlsConfig>) -> Result<Arc<Self>, String> {
-        let socket = TcpListener::bind(address)
-            .await
-            .map_err(|error| format!("cannot listen on {address}: {error}"))?;
+    pub async fn bind(address: SocketAddr, tls: Option<&TlsConfig>) -> Result<Arc<Self>, ListenError> {
+        let socket = TcpListener::bind(address).await.map_err(|error| ListenError::Bind(address, error))?;
         let listener =
             Self { address: socket.local_addr().unwrap_or(address), socket, tls: ArcSwapOption::empty() };
-        listener.load_certificate(tls).map(|()| Arc::new(listener))
+        listener.load_certificate(tls)?;
+        Ok(Arc::new(listener))
     }
 
     /// New connections get the new certificate.
-    pub fn load_certificate(&self, tls: Option<&TlsConfig>) -> Result<(), String> {
+    pub fn load_certificate(&self, tls: Option<&TlsConfig>) -> Result<(), TlsError> {
         let Some(TlsConfig { cert, key }) = tls else { return Ok(()) };
         let (chain, private) = (crate::base::tls::certificates(cert)?, crate::base::tls::private_key(key)?);
         let builder = rustls::ServerConfig::builder_with_provider(crate::base::tls::provider());
         let config = builder
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private));
-        self.tls.store(Some(Arc::new(config.map_err(|error| format!("{}: {error}", cert.display()))?)));
+        self.tls.store(Some(Arc::new(config.map_err(|error| TlsError::Unusable(cert.clone(), error))?)));
         Ok(())
     }
 

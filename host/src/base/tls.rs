@@ -1,15 +1,27 @@
 //! The one TLS set-up that every connection uses.
 
-use crate::base::config::Source;
+use crate::base::config::{ConfigError, Source};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error("{}", .0.summary)]
+    Unreadable(#[from] ConfigError),
+    #[error("{0}: it holds no PEM certificate")]
+    NoCertificate(PathBuf),
+    #[error("{0}: {1}")]
+    NotPem(PathBuf, rustls::pki_types::pem::Error),
+    #[error("{0}: {1}")]
+    Unusable(PathBuf, rustls::Error),
+}
 
 /// Certificates to trust beside the system's.
 pub struct Roots(Vec<CertificateDer<'static>>);
 
 impl Roots {
-    pub fn read<'a>(files: impl IntoIterator<Item = &'a Path>) -> Result<Self, String> {
+    pub fn read<'a>(files: impl IntoIterator<Item = &'a Path>) -> Result<Self, TlsError> {
         Ok(Self(files.into_iter().map(certificates).collect::<Result<Vec<_>, _>>()?.concat()))
     }
 
@@ -26,17 +38,17 @@ impl Roots {
     }
 }
 
-pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let pem = Source::read(path).map_err(|error| error.summary)?.text;
+pub fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let pem = Source::read(path)?.text;
     match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() {
-        Ok(none) if none.is_empty() => Err(format!("{}: it holds no PEM certificate", path.display())),
-        read => read.map_err(|error| format!("{}: {error}", path.display())),
+        Ok(none) if none.is_empty() => Err(TlsError::NoCertificate(path.to_owned())),
+        read => read.map_err(|error| TlsError::NotPem(path.to_owned(), error)),
     }
 }
 
-pub fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, String> {
-    let pem = Source::read(path).map_err(|error| error.summary)?.text;
-    PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|error| format!("{}: {error}", path.display()))
+pub fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>, TlsError> {
+    let pem = Source::read(path)?.text;
+    PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|error| TlsError::NotPem(path.to_owned(), error))
 }
 
 #[expect(

@@ -1,6 +1,7 @@
 //! W3C trace context, and spans on their way to an OTLP collector. A full queue drops spans, so
 //! that a dead collector never slows a call.
 
+use crate::base::egress::EgressError;
 use crate::base::egress::{Egress, Guard, Outbound};
 use crate::base::seal::random;
 use parking_lot::Mutex;
@@ -80,7 +81,7 @@ impl Tracer {
         egress: &Arc<Egress>,
         endpoint: &str,
         headers: BTreeMap<String, String>,
-    ) -> Result<(), String> {
+    ) -> Result<(), EgressError> {
         let spans: Vec<_> = std::mem::take(&mut *self.0.lock()).iter().map(as_otlp).collect();
         if spans.is_empty() {
             return Ok(());
@@ -94,10 +95,8 @@ impl Tracer {
             .headers
             .extend::<Vec<(hyper::header::HeaderName, _)>>(headers.into_iter().filter_map(header).collect());
         let base = endpoint.trim_end_matches('/').trim_end_matches("/v1/traces");
-        let url = crate::base::config::web_url(&format!("{base}/v1/traces"))?;
-        let answer = egress.fetch(&url, &Guard::Trusted, outbound, 1 << 20, PATIENCE).await;
-        let status = answer.map_err(|error| error.cause)?.status;
-        status.is_success().then_some(()).ok_or(format!("it answered HTTP {status}"))
+        let url = crate::base::config::web_url(&format!("{base}/v1/traces")).map_err(EgressError::unsent)?;
+        egress.fetch(&url, &Guard::Trusted, outbound, 1 << 20, PATIENCE).await?.require_success()
     }
 }
 

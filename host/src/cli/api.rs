@@ -2,6 +2,7 @@
 
 use super::{Global, output};
 use crate::admin::API;
+use crate::api::paging::Page;
 use crate::base::config::Config;
 use crate::base::egress::{Channel, Egress, Guard, Outbound, Reply};
 use crate::manage::access::keys::ADMIN_FILE;
@@ -35,6 +36,12 @@ struct Refused {
     detail: String,
 }
 
+/// What the views of policies, servers and skills have in common.
+#[derive(serde::Deserialize)]
+struct Versioned {
+    version: String,
+}
+
 /// An answer's JSON text.
 pub struct Answer(pub String);
 
@@ -43,8 +50,8 @@ impl Answer {
         serde_json::from_str(&self.0).context("the gateway's answer is not what this version expects")
     }
 
-    pub fn items(&self) -> Result<Vec<Value>> {
-        Ok(self.read::<Value>()?["items"].as_array().cloned().unwrap_or_default())
+    pub fn items<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        Ok(self.read::<Page<T>>()?.items)
     }
 }
 
@@ -60,8 +67,7 @@ pub fn variable(name: &str) -> Option<String> {
 /// A channel that trusts the config's CA, and a local listener's own certificate.
 pub fn channel(config: &Config, url: &str) -> Result<Arc<Channel>> {
     let own = [&config.tls, &config.admin_tls].into_iter().flatten().map(|tls| tls.cert.as_path());
-    let egress =
-        Egress::new(config.ca_file.as_deref().into_iter().chain(own)).map_err(|cause| anyhow!(cause))?;
+    let egress = Egress::new(config.ca_file.as_deref().into_iter().chain(own))?;
     Ok(Channel::new(&egress, url.parse().with_context(|| format!("`{url}` is not a URL"))?, Guard::Trusted)?)
 }
 
@@ -118,11 +124,12 @@ impl Api {
 
     /// For changes to a record as it is now.
     pub async fn based_on_current(&self, path: &str) -> Result<Self> {
-        Ok(self.based_on(self.find(path).await?.as_ref().and_then(|record| record["version"].as_str())))
+        let current = self.find::<Versioned>(path).await?;
+        Ok(self.based_on(current.as_ref().map(|record| &*record.version)))
     }
 
     /// None if there is no such record.
-    pub async fn find(&self, path: &str) -> Result<Option<Value>> {
+    pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
         match self.get(path).await {
             Err(error)
                 if error
@@ -194,7 +201,7 @@ impl Api {
 
     pub async fn print_list(&self, path: &str, fields: &[&str], empty: &str) -> super::Outcome {
         let answer = self.list(path).await?;
-        let items = answer.items()?;
+        let items: Vec<Value> = answer.items()?;
         self.print(&answer, |_: serde::de::IgnoredAny| output::table(&items, fields, empty))
     }
 

@@ -3,11 +3,11 @@
 use super::api::{Api, segment};
 use super::output::{self, BOLD, DIM, paint, safe, state};
 use super::{Global, Outcome};
+use crate::api::approvals::Decision;
 use crate::api::approvals::HoldView;
 use crate::base::config::Period;
 use callgate_core::approval::HoldState;
 use callgate_core::verdict::Source;
-use serde_json::json;
 use std::collections::HashSet;
 use std::time::Duration;
 
@@ -89,32 +89,25 @@ impl ApprovalCommand {
             Self::Watch => return watch(api.for_a_person()?).await,
             Self::Show { id } => api.get(&at(&id, "")).await?,
             Self::Approve { id, note, grant } => {
-                api.for_a_person()?
-                    .post(&at(&id, "/approve"), &json!({ "note": note, "grant": grant }))
-                    .await?
+                api.for_a_person()?.post(&at(&id, "/approve"), &Decision { note, grant }).await?
             }
             Self::Deny { id: Some(id), note, .. } => {
-                api.post(&at(&id, "/deny"), &json!({ "note": note })).await?
+                api.post(&at(&id, "/deny"), &Decision { note, grant: None }).await?
             }
             Self::Deny { tool, note, .. } => {
                 let tools = callgate_core::globs::Globs::try_from(Vec::from_iter(tool))?;
                 let mut are_all_denied = true;
-                for hold in api.list("approvals?state=pending").await?.items()? {
-                    if let Some(id) = hold["id"]
-                        .as_str()
-                        .filter(|_| tools.matches(hold["tool"].as_str().unwrap_or_default()))
-                    {
-                        // One that a colleague has just decided does not keep the others waiting.
-                        match api.post(&at(id, "/deny"), &json!({ "note": note })).await {
-                            Ok(answer) => {
-                                _ = api.print(&answer, |hold: HoldView| {
-                                    say!("{} {}.", decision_on(&hold), safe(id))
-                                })?
-                            }
-                            Err(error) => {
-                                output::error(&error.context(id.to_owned()));
-                                are_all_denied = false;
-                            }
+                let denial = Decision { note, grant: None };
+                let waiting: Vec<HoldView> = api.list("approvals?state=pending").await?.items()?;
+                for HoldView { id, .. } in waiting.into_iter().filter(|hold| tools.matches(&hold.tool)) {
+                    // One that a colleague has just decided does not keep the others waiting.
+                    match api.post(&at(&id, "/deny"), &denial).await {
+                        Ok(answer) => {
+                            _ = api.print(&answer, |hold| say!("{} {}.", decision_on(&hold), safe(&id)))?
+                        }
+                        Err(error) => {
+                            output::error(&error.context(id));
+                            are_all_denied = false;
                         }
                     }
                 }
@@ -129,12 +122,8 @@ async fn watch(api: &Api) -> Outcome {
     say!("Waiting for held calls. Press Ctrl-C to stop.");
     let mut seen = HashSet::new();
     loop {
-        let waiting = api.list("approvals?state=pending").await?.items()?;
-        let Some(id) = waiting
-            .iter()
-            .rev()
-            .filter_map(|hold| hold["id"].as_str())
-            .find(|id| seen.insert(id.to_string()))
+        let waiting: Vec<HoldView> = api.list("approvals?state=pending").await?.items()?;
+        let Some(id) = waiting.iter().rev().map(|hold| &hold.id).find(|id| seen.insert(id.to_string()))
         else {
             tokio::time::sleep(Duration::from_millis(300)).await;
             continue;
@@ -145,9 +134,11 @@ async fn watch(api: &Api) -> Outcome {
             .to_lowercase()
             .as_str()
         {
-            "a" | "approve" => ("/approve", json!({})),
-            "g" | "grant" => ("/approve", json!({ "grant": "1h" })),
-            "d" | "deny" => ("/deny", json!({ "note": output::ask("A note for the agent, if any:")? })),
+            "a" | "approve" => ("/approve", Decision::default()),
+            "g" | "grant" => ("/approve", Decision { note: None, grant: Some("1h".parse()?) }),
+            "d" | "deny" => {
+                ("/deny", Decision { note: Some(output::ask("A note for the agent, if any:")?), grant: None })
+            }
             _ => continue,
         };
         match api.post(&at(id, action), &decision).await.and_then(|answer| answer.read::<HoldView>()) {

@@ -1,18 +1,19 @@
 //! `callgate policy check`, `eval`, `test` and `bench`, which run real components with no gateway.
 
 use super::api::Api;
-use super::output::{self, BOLD, DIM, GREEN, RED, YELLOW, cell, paint, safe, state};
+use super::output::{self, BOLD, DIM, GREEN, RED, YELLOW, paint, safe, state};
 use super::workbench::{Choice, Workbench};
 use super::{Global, Outcome};
 use crate::api::trials::Explanation;
 use crate::api::trials::Trial;
+use crate::api::workspace::DiscoveredTool;
 use crate::base::config::Source;
 use crate::engine::packs::folder;
 use crate::engine::pipeline::judge_subject;
 use crate::manage::policies::cases::Case;
 use crate::manage::policies::cases::Moment;
 use crate::manage::policies::cases::TestFile;
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use callgate_core::json::Shared;
 use serde_json::json;
 use std::path::PathBuf;
@@ -85,9 +86,13 @@ impl Check {
         }
         let (workbench, config) = (Workbench::chosen(global, &self.choice, None).await?, global.load()?);
         let tools: Vec<String> = match Api::if_running(global, &config)? {
-            Some(api) => {
-                api.list("discovered-tools").await?.items()?.iter().map(|tool| cell(&tool["tool"])).collect()
-            }
+            Some(api) => api
+                .list("discovered-tools")
+                .await?
+                .items::<DiscoveredTool>()?
+                .into_iter()
+                .map(|seen| seen.tool)
+                .collect(),
             None if crate::state::workspace::exists(&config) => {
                 let state = crate::state::workspace::open(&config)
                     .await
@@ -149,7 +154,7 @@ impl Eval {
             let time = self
                 .time
                 .map_or(Ok(Moment(crate::base::clock::now())), Moment::try_from)
-                .map_err(|cause| anyhow!(cause))?;
+                .map_err(anyhow::Error::msg)?;
             let case = Case {
                 tool: tool.unwrap_or_default(),
                 principal,

@@ -1,12 +1,14 @@
-//! `callgate check` and `callgate status`: what is not served, why, and what mends it.
+//! `callgate check`: whether the config, its policies and its servers are fit to be served.
 
-use super::api::{Answer, Api};
-use super::output::{self, GREEN, RED, YELLOW, cell, paint, safe};
+use super::api::Api;
+use super::output::{self, GREEN, RED, YELLOW, paint, safe};
 use super::workbench::Workbench;
 use super::{Global, Outcome};
+use crate::api::servers::ServerView;
+use crate::api::workspace::DiscoveredTool;
 use crate::base::config::lock::Lock;
 use callgate_core::baseline::{Fingerprint, Lens, SchemaStatus};
-use serde_json::{Value, json};
+use serde_json::json;
 use std::collections::BTreeMap;
 
 #[derive(clap::Args)]
@@ -14,6 +16,42 @@ pub struct Check {
     /// Do not start or contact any server
     #[arg(long)]
     offline: bool,
+}
+
+/// A server as `check` reports it.
+#[derive(serde::Serialize)]
+#[serde(untagged)]
+enum Checked {
+    Served(Box<ServerView>),
+    Probed {
+        name: String,
+        enabled: bool,
+        tool_count: usize,
+        attention: Option<String>,
+        last_error: Option<String>,
+    },
+}
+
+impl Checked {
+    fn is_well(&self) -> bool {
+        match self {
+            Self::Served(server) => server.attention.is_none() || !server.enabled,
+            Self::Probed { attention, .. } => attention.is_none(),
+        }
+    }
+
+    fn print(&self) {
+        let (name, tool_count, attention, last_error) = match self {
+            Self::Served(server) => (&server.name, &server.tool_count, &server.attention, &server.last_error),
+            Self::Probed { name, tool_count, attention, last_error, .. } => {
+                (name, tool_count, attention, last_error)
+            }
+        };
+        if attention.is_none() {
+            say!("{} server {}, {tool_count} tools", paint(GREEN, "ok"), safe(name));
+        }
+        super::status::print_attention(name, attention.as_deref(), last_error.as_deref());
+    }
 }
 
 impl Check {
@@ -29,10 +67,10 @@ impl Check {
         match &api {
             _ if self.offline => {}
             Some(api) => {
-                servers = api.list("mcp_servers").await?.items()?;
-                tools.extend(
-                    api.list("discovered-tools").await?.items()?.iter().map(|tool| cell(&tool["tool"])),
-                );
+                let served = api.list("mcp_servers").await?.items()?;
+                servers.extend(served.into_iter().map(Checked::Served));
+                let discovered: Vec<DiscoveredTool> = api.list("discovered-tools").await?.items()?;
+                tools.extend(discovered.into_iter().map(|seen| seen.tool));
             }
             None => {
                 let state = if crate::state::workspace::exists(&config) {
@@ -78,15 +116,15 @@ impl Check {
                     tools.extend(
                         found.iter().flat_map(|live| &live.tools).map(|tool| format!("{name}.{}", tool.name)),
                     );
-                    let count = found.as_ref().map_or(0, |live| live.tools.len());
-                    servers.push(json!({ "name": name, "enabled": true, "tool_count": count, "attention": attention, "last_error": found.err() }));
+                    let tool_count = found.as_ref().map_or(0, |live| live.tools.len());
+                    let last_error = found.err().map(|error| error.to_string());
+                    servers.push(Checked::Probed { name, enabled: true, tool_count, attention, last_error });
                 }
             }
         }
         let warnings = [config.warnings(), workbench.warnings(&tools)].concat();
         let hook_faults = super::hook::health::faults(&config);
-        let is_well = hook_faults.is_empty()
-            && servers.iter().all(|server| server["attention"].is_null() || server["enabled"] == false);
+        let is_well = hook_faults.is_empty() && servers.iter().all(Checked::is_well);
         if global.json {
             return output::json_of(&json!({ "ok": is_well, "config": config.source.path, "warnings": warnings, "servers": servers, "hook_faults": hook_faults })).map(|()| is_well);
         }
@@ -96,99 +134,8 @@ impl Check {
             .iter()
             .for_each(|policy| say!("{} policy {}", paint(GREEN, "ok"), safe(&policy.name)));
         warnings.iter().for_each(|warning| say!("{} {}", paint(YELLOW, "warning:"), safe(warning)));
-        for server in servers.iter().filter(|server| server["attention"].is_null()) {
-            say!("{} server {}, {} tools", paint(GREEN, "ok"), cell(&server["name"]), server["tool_count"]);
-        }
-        print_attention(&servers);
+        servers.iter().for_each(Checked::print);
         hook_faults.iter().for_each(|fault| say!("{} {}", paint(RED, "!"), safe(fault)));
         Ok(is_well)
-    }
-}
-
-pub async fn status(global: &Global) -> Outcome {
-    let api = Api::connect(global)?;
-    let mut status: Value = api.get("status").await?.read()?;
-    status["hook_faults"] = super::hook::health::faults(&global.load()?).into();
-    api.print(&Answer(status.to_string()), |status: Value| {
-        let servers = status["servers"].as_array().cloned().unwrap_or_default();
-        let pairs = |object: &Value, join: &str| {
-            let pairs = object
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(|(name, value)| format!("{}{join}{value}", safe(name)));
-            pairs.collect::<Vec<_>>().join(", ")
-        };
-        say!("Callgate {} with {}\n", cell(&status["version"]), cell(&status["config"]));
-        let empty = "There are no servers. Add one to the config, or run `callgate import`.";
-        output::table(&servers, &["name", "served", "status", "schema_status", "mode", "tool_count"], empty);
-        say!(
-            "\npolicies: {}\ncalls:    {}",
-            pairs(&status["policies"], " revision "),
-            pairs(&status["verdicts"], " ")
-        );
-        if let Some(replicas) = status["replicas"].as_array().filter(|replicas| !replicas.is_empty()) {
-            say!("");
-            output::table(
-                replicas,
-                &["id", "host", "ready", "version", "config_digest", "policies", "seen_at"],
-                "",
-            );
-        }
-        print_attention(&servers);
-        let note = |text: String| say!("{} {text}", paint(YELLOW, "!"));
-        if status["config_disagrees"] == true {
-            note("the replicas' config files disagree; compare their config digests above".to_owned());
-        }
-        if status["pending_approvals"] != 0 {
-            note(format!("{} held call(s) wait; run `callgate approval watch`", status["pending_approvals"]));
-        }
-        if status["held_skills"] != json!([]) {
-            note(format!(
-                "skills that are held: {}; run `callgate skill review`",
-                cell(&status["held_skills"])
-            ));
-        }
-        for (policy, cause) in status["distrusted"].as_object().into_iter().flatten() {
-            note(format!("policy {} denies all that it covered: {}", safe(policy), cell(cause)));
-        }
-        for list in ["warnings", "hook_faults"] {
-            status[list].as_array().into_iter().flatten().for_each(|warning| note(cell(warning)));
-        }
-        if status["failed_tasks"].as_array().is_some_and(|tasks| !tasks.is_empty()) {
-            note(format!(
-                "background tasks have ended: {}; restart the gateway",
-                cell(&status["failed_tasks"])
-            ));
-        }
-        if let Some(cause) = status["reload_failure"].as_str() {
-            note(format!("the files on disk are not what is served: {}", safe(cause)));
-        }
-        if status["store_failing"] == true {
-            note("the store cannot be used, so every call is denied; the gateway's log says why".to_owned());
-        }
-    })
-}
-
-fn print_attention(servers: &[Value]) {
-    for server in
-        servers.iter().filter(|server| !server["attention"].is_null() || !server["last_error"].is_null())
-    {
-        let attention = server["attention"]
-            .as_str()
-            .map_or(format!("server {} is degraded", cell(&server["name"])), str::to_owned);
-        let attention = attention
-            .split("; `callgate status`")
-            .next()
-            .unwrap_or_default()
-            .replace("an operator can run", "run");
-        say!("{} {}", paint(RED, "!"), safe(attention));
-        if let Some(cause) = server["last_error"].as_str() {
-            say!(
-                "    {}\n    once that is mended, run `callgate server probe {}`",
-                safe(cause),
-                cell(&server["name"])
-            );
-        }
     }
 }

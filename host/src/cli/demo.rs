@@ -20,7 +20,7 @@ use crate::manage::servers;
 use crate::manage::servers::drift;
 use crate::state::auth::{self, Principal};
 use crate::state::store::Role;
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use callgate_core::mcp::{Revision, headers, meta};
 use hyper::Method;
 use notes::Notes;
@@ -47,8 +47,7 @@ impl Demo {
         crate::base::log::start(LogFormat::Text, tracing::Level::ERROR);
         let (notes, folder) =
             (Arc::new(Notes::default()), tempfile::Builder::new().prefix("callgate-demo-").tempdir()?);
-        let sample =
-            Listener::bind(([127, 0, 0, 1], 0).into(), None).await.map_err(|cause| anyhow!(cause))?;
+        let sample = Listener::bind(([127, 0, 0, 1], 0).into(), None).await?;
         let path = folder.path().join("callgate.toml");
         std::fs::write(&path, include_str!("../../templates/demo.toml").replace("{{url}}", &sample.url()))?;
         std::fs::write(folder.path().join("rules.yaml"), include_str!("../../templates/demo-rules.yaml"))?;

@@ -20,6 +20,7 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use variables::StaysDirect;
 
 #[derive(clap::Args)]
 pub struct Import {
@@ -54,14 +55,12 @@ impl Import {
         let mut claimed = BTreeSet::new();
         for entry in &entries {
             let taken = match convert::convert(entry, client.client) {
-                _ if entry.leads_to_gateway(&config) => Err("it goes through Callgate already".to_owned()),
-                Ok(converted) if needs_login(&config, &converted).await => {
-                    Err("it signs in with OAuth in the client".to_owned())
-                }
+                _ if entry.leads_to_gateway(&config) => Err(StaysDirect::Imported),
+                Ok(converted) if needs_login(&config, &converted).await => Err(StaysDirect::SignsIn),
                 converted => converted,
             };
             report.push(match taken {
-                Err(cause) => json!({ "entry": entry.name, "imported": false, "cause": cause }),
+                Err(cause) => json!({ "entry": entry.name, "imported": false, "cause": cause.to_string() }),
                 Ok(converted) => {
                     // Two entries of one table are two servers, even if they are alike.
                     let is_anothers = |known: &str| {

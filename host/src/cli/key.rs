@@ -1,14 +1,19 @@
 //! `callgate key` and `callgate secret`.
 
 use super::api::{Answer, Api, segment};
-use super::output::{self, cell};
+use super::output::{self};
 use super::{Global, LOCAL, Outcome};
+use crate::api::access::KeyView;
+use crate::api::access::NewKey;
+use crate::api::access::SecretValue;
 use crate::api::paging::Paging;
+use crate::api::workspace::NewWorkspaceKey;
 use crate::base::config::NOT_UTF8;
 use crate::base::config::{Config, Period};
 use crate::manage::access::secrets;
 use crate::state::store::Role;
 use anyhow::{Context, Result};
+use callgate_core::globs::Globs;
 use serde_json::{Value, json};
 use std::io::{IsTerminal, Read};
 
@@ -82,11 +87,19 @@ impl KeyCommand {
                 format!("Revoked {name}."),
             ),
             Self::Create { name, role, owner, groups, servers, tools, expires_in } => {
-                let [servers, tools] =
-                    [servers, tools].map(|globs| Some(globs).filter(|globs| !globs.is_empty()));
-                let key = json!({ "name": name, "role": role, "owner": owner, "groups": groups, "servers": servers, "tools": tools, "expires_in": expires_in });
-                api.print(&api.for_a_person()?.post("keys", &key).await?, |key: Value| {
-                    say!("{}", cell(&key["token"]))
+                let [servers, tools] = [servers, tools]
+                    .map(|globs| (!globs.is_empty()).then(|| Globs::try_from(globs)).transpose());
+                let key = NewKey {
+                    name,
+                    role: Some(role),
+                    owner,
+                    groups,
+                    servers: servers?,
+                    tools: tools?,
+                    expires_in,
+                };
+                api.print(&api.for_a_person()?.post("keys", &key).await?, |key: KeyView| {
+                    say!("{}", output::safe(key.token.unwrap_or_default()))
                 })
             }
         }
@@ -101,7 +114,7 @@ impl SecretCommand {
             Self::Remove { name } => (name, None),
             Self::RotateKey { given } => {
                 let (api, key) = (Api::connect(global)?, given.then(read_secret).transpose()?);
-                let rotated = api.for_a_person()?.post("workspace_key", &json!({ "key": key })).await?;
+                let rotated = api.for_a_person()?.post("workspace_key", &NewWorkspaceKey { key }).await?;
                 return api.print_done(
                     &rotated,
                     "Rotated. The next start needs the new key, and earlier backups the old one. \
@@ -122,7 +135,7 @@ impl SecretCommand {
                 if global.json {
                     output::json(&listed.0)
                 } else {
-                    output::table(&listed.items()?, &["id", "updated_at"], "There are no secrets.")
+                    output::table(&listed.items::<Value>()?, &["id", "updated_at"], "There are no secrets.")
                 }
                 return Ok(true);
             }
@@ -155,7 +168,7 @@ pub async fn set_secrets(
     for (name, value) in values {
         let path = format!("secrets/{}", segment(name));
         match value {
-            Some(value) => api.put(&path, &json!({ "value": value })).await?,
+            Some(value) => api.put(&path, &SecretValue { value: value.clone() }).await?,
             None => api.delete(&path).await?,
         };
     }

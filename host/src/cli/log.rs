@@ -1,9 +1,12 @@
 //! `callgate events` and `callgate audit`.
 
 use super::api::{Api, segment};
-use super::output::{self, DIM, cell, paint, state};
+use super::output::{self, DIM, paint, state};
 use super::{Global, Outcome};
 use crate::api::activity::EventFilter;
+use crate::api::activity::EventView;
+use crate::api::paging::Page;
+use crate::state::store::AuditReport;
 use anyhow::Result;
 use callgate_core::json::Document;
 use serde_json::Value;
@@ -76,11 +79,9 @@ impl Events {
         self.filter.limit.get_or_insert(DEFAULT_LIMIT);
         let page = api.get(&format!("events?{}", serde_urlencoded::to_string(&self.filter)?)).await?;
         if !self.follow {
-            return api.print(&page, |page: Value| {
-                match page["items"].as_array().filter(|items| !items.is_empty()) {
-                    Some(events) => events.iter().rev().for_each(print_event),
-                    None => say!("There are no such events. A call that is allowed is only counted."),
-                }
+            return api.print(&page, |page: Page<EventView>| match page.items.is_empty() {
+                true => say!("There are no such events. A call that is allowed is only counted."),
+                false => page.items.iter().rev().for_each(print_event),
             });
         }
         (self.filter.after, self.filter.limit) =
@@ -103,24 +104,20 @@ fn print_page(page: &str, is_newest_first: bool, as_json: bool) -> Result<Option
         events.reverse();
     }
     for event in &events {
-        if as_json {
-            output::json(event.raw())
-        } else {
-            print_event(&serde_json::from_str(event.raw()).unwrap_or_default())
-        }
+        if as_json { output::json(event.raw()) } else { print_event(&serde_json::from_str(event.raw())?) }
     }
     Ok(events.last().and_then(|event| event.string("id")).map(String::from))
 }
 
-fn print_event(event: &Value) {
-    let [time, id, verdict, principal, tool, outcome, reason] =
-        ["time", "id", "verdict", "principal", "tool", "outcome", "reason"].map(|field| cell(&event[field]));
-    let shadows = event["shadow"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|shadow| format!(" [{} would {}]", cell(&shadow["policy"]), cell(&shadow["verdict"])));
-    let verdict = state(&verdict) + &" ".repeat(16_usize.saturating_sub(verdict.len()));
+fn print_event(event: &EventView) {
+    let EventView { time, id, verdict, outcome, .. } = event;
+    let [principal, tool, reason] = [&event.principal, &event.tool, &event.reason].map(output::safe);
+    let shadows = event
+        .shadow
+        .iter()
+        .map(|shadow| format!(" [{} would {}]", output::safe(&shadow.policy), shadow.verdict.name()));
+    let verdict = state(verdict.name()) + &" ".repeat(16_usize.saturating_sub(verdict.name().len()));
+    let outcome = output::name_of(outcome);
     say!(
         "{} {verdict} {principal} {tool}: {reason}{} {}",
         paint(DIM, time),
@@ -144,14 +141,18 @@ impl Audit {
             });
         }
         let report = api.get("audit/verify").await?;
-        api.print(&report, |report: Value| match report["fault"].as_str() {
+        api.print(&report, |report: AuditReport| match report.fault {
             Some(fault) => {
                 say!("The audit trail is {}: {}.", paint(output::RED, "broken"), output::safe(fault))
             }
             None => {
-                say!("All {} entries hold. The last hash is {}.", report["entries"], cell(&report["head"]))
+                say!(
+                    "All {} entries hold. The last hash is {}.",
+                    report.entries,
+                    output::name_of(report.head)
+                )
             }
         })?;
-        Ok(report.read::<Value>()?["intact"] == true)
+        Ok(report.read::<AuditReport>()?.intact)
     }
 }

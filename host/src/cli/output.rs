@@ -80,13 +80,18 @@ pub fn json_of(value: &impl serde::Serialize) -> Result<()> {
 }
 
 /// Prints records under the given fields, or `empty` if there are none.
-pub fn table(records: &[Value], fields: &[&str], empty: &str) {
+pub fn table(records: &[impl serde::Serialize], fields: &[&str], empty: &str) {
     if records.is_empty() {
         return say!("{empty}");
     }
     let titles = fields.iter().map(|field| field.to_uppercase().replace('_', " ")).collect();
     let rows: Vec<Vec<String>> = std::iter::once(titles)
-        .chain(records.iter().map(|record| fields.iter().map(|field| cell(&record[*field])).collect()))
+        .chain(
+            records
+                .iter()
+                .map(|record| serde_json::json!(record))
+                .map(|record| fields.iter().map(|field| cell(&record[*field])).collect()),
+        )
         .collect();
     let widths: Vec<usize> = (0..fields.len())
         .map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(48))
@@ -101,7 +106,8 @@ pub fn table(records: &[Value], fields: &[&str], empty: &str) {
 }
 
 /// Prints a record's fields that have a value, one a line.
-pub fn fields(record: &Value, fields: &[&str]) {
+pub fn fields(record: &impl serde::Serialize, fields: &[&str]) {
+    let record = serde_json::json!(record);
     for field in fields.iter().filter(|field| cell(&record[**field]) != "-") {
         say!("{} {}", paint(DIM, format!("{:<16}", field.replace('_', " "))), state(&cell(&record[*field])));
     }

@@ -10,7 +10,7 @@ use crate::engine::packs::signature::{self, PublicKey, Signature};
 use crate::engine::packs::{self, Pack, PackError, Reference, Signed, overrides};
 use crate::manage::packs::prepare;
 use crate::manage::policies::cases::TestFile;
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
@@ -228,7 +228,7 @@ fn write(file: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 fn egress(global: &Global) -> Result<Arc<Egress>> {
-    Egress::new(global.load()?.ca_file.as_deref()).map_err(|cause| anyhow!(cause))
+    Ok(Egress::new(global.load()?.ca_file.as_deref())?)
 }
 
 async fn fetch(global: &Global, source: &str) -> Result<Signed> {

@@ -5,13 +5,14 @@ use super::output::{self, safe};
 use super::{Global, Outcome, authoring, scaffold};
 use crate::api::activity::EventFilter;
 use crate::api::policies::PolicyEdit;
+use crate::api::policies::PolicyView;
+use crate::api::policies::{Promotion, Rollback};
 use crate::api::trials::ReplayReport;
 use crate::api::trials::ReplayRequest;
 use crate::base::config::{Capability, PolicyMode, Source};
 use crate::manage::policies::modules;
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use base64::prelude::*;
-use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
 const FIELDS: [&str; 13] = [
@@ -130,10 +131,9 @@ impl Revision {
     /// None if nothing is to change.
     fn edit(&self) -> Result<Option<PolicyEdit>> {
         let module = match self.module.as_deref() {
-            Some(path) if !path.starts_with("builtin:") => Some(
-                BASE64_STANDARD
-                    .encode(modules::read_component(Path::new(path)).map_err(|cause| anyhow!(cause))?),
-            ),
+            Some(path) if !path.starts_with("builtin:") => {
+                Some(BASE64_STANDARD.encode(modules::read_component(Path::new(path))?))
+            }
             built_in => built_in.map(str::to_owned),
         };
         let settings = self.settings.as_deref().map(Source::read).transpose()?;
@@ -168,11 +168,12 @@ impl PolicyCommand {
             Self::Enforce { name } | Self::Rollback { name, .. } | Self::Remove { name } => Some(name),
             _ => None,
         };
-        let current = match changed {
-            Some(name) => api.find(&at(name, "")).await?.unwrap_or_default(),
-            None => Value::Null,
+        let current: Option<PolicyView> = match changed {
+            Some(name) => api.find(&at(name, "")).await?,
+            None => None,
         };
-        let api = &api.based_on(current["version"].as_str());
+        let version = current.as_ref().map(|policy| &*policy.version);
+        let api = &api.based_on(version);
         let answer = match self {
             Self::Show { name } => api.get(&at(&name, "")).await?,
             Self::Load { revision, mode } => {
@@ -184,14 +185,14 @@ impl PolicyCommand {
                     .await?
             }
             Self::Shadow { revision, stop: true } => {
-                let done = match current["candidate"].is_null() {
+                let done = match current.as_ref().is_none_or(|policy| policy.candidate.is_none()) {
                     true => "Nothing was changed: it has no candidate.",
                     false => "The candidate is stopped.",
                 };
                 return api.print_done(&api.delete(&at(&revision.name, "/candidate")).await?, done);
             }
             Self::Shadow { revision, .. } => {
-                let is_live = current["enabled"] == true;
+                let is_live = current.as_ref().is_some_and(|policy| policy.enabled);
                 match revision.edit()? {
                     Some(edit) if is_live => {
                         api.for_a_person()?.put(&at(&revision.name, "/candidate"), &edit).await?
@@ -206,9 +207,11 @@ impl PolicyCommand {
                     }
                 }
             }
-            Self::Enforce { name } => api.for_a_person()?.post(&at(&name, "/promote"), &json!({})).await?,
+            Self::Enforce { name } => {
+                api.for_a_person()?.post(&at(&name, "/promote"), &Promotion::default()).await?
+            }
             Self::Rollback { name, to } => {
-                api.for_a_person()?.post(&at(&name, "/rollback"), &json!({ "revision": to })).await?
+                api.for_a_person()?.post(&at(&name, "/rollback"), &Rollback { revision: to }).await?
             }
             Self::Remove { name } => {
                 return api.print_done(
@@ -253,37 +256,39 @@ impl PolicyCommand {
                     .await;
             }
         };
-        api.print(&answer, |policy: Value| {
+        api.print(&answer, |policy: PolicyView| {
             print_policy(&policy);
-            if policy["version"] == current["version"] {
+            if version == Some(&policy.version) {
                 say!("\nNothing was changed: it was so already.");
             }
         })
     }
 }
 
-fn print_policy(policy: &Value) {
+fn print_policy(policy: &PolicyView) {
     output::fields(policy, &FIELDS);
-    if policy["pack"].is_object() {
+    if let Some(pack) = policy.spec.as_ref().and_then(|spec| spec.pack.as_ref()) {
         say!("");
         let fields =
             ["publisher", "name", "version", "digest", "signer", "source", "bind", "overrides", "disable"];
-        output::fields(&policy["pack"], &fields);
+        output::fields(pack, &fields);
     }
     say!("");
-    let revisions = policy["revisions"].as_array().map_or(&[][..], Vec::as_slice);
-    output::table(revisions, &["revision", "mode", "created_at", "author", "module"], "");
-    if let Some(candidate) = policy["candidate"].as_u64() {
-        let name = output::cell(&policy["name"]);
+    output::table(&policy.revisions, &["revision", "mode", "created_at", "author", "module"], "");
+    if let Some(candidate) = policy.candidate {
+        let name = safe(&policy.name);
         say!("\nRevision {candidate} runs in shadow, with no effect. See `callgate policy report {name}`.");
     }
-    if policy["candidate_outdated"] == true {
+    if policy.candidate_outdated {
         say!("Another revision has gone live since, so it must be made again before it can be enforced.");
     }
 }
 
 fn print_differences(report: &ReplayReport, how: &str) {
-    let rows: Vec<Value> = report.differences.iter().map(|difference| json!(difference)).collect();
-    output::table(&rows, &["count", "tool", "from", "to", "rule", "example"], "No verdict differs.");
+    output::table(
+        &report.differences,
+        &["count", "tool", "from", "to", "rule", "example"],
+        "No verdict differs.",
+    );
     say!("{} call(s) {}, {} with another verdict.", report.replayed, safe(how), report.changed);
 }

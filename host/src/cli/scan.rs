@@ -201,9 +201,14 @@ fn sarif(results: &[Scanned]) -> serde_json::Value {
             .replace('\\', "\\\\")
             .replace('[', "\\[")
             .replace(']', "\\]");
+        let level = match finding.severity {
+            Severity::Info => "note",
+            Severity::Warn => "warning",
+            Severity::Error => "error",
+        };
         json!({
             "ruleId": finding.pass.name(),
-            "level": (["note", "warning", "error"][finding.severity as usize]),
+            "level": level,
             "message": text(message),
             "locations": [{ "physicalLocation": { "artifactLocation": { "uri": uri }, "region": { "startLine": line } } }],
             "partialFingerprints": { "callgateFinding/v1": finding.id },

@@ -8,14 +8,20 @@ use super::output::{self, BOLD, DIM, GREEN, RED, paint, safe};
 use super::{Global, Outcome};
 use crate::api::servers::ApprovalEffect;
 use crate::api::servers::DiffView;
-use crate::api::servers::QuarantineView;
+use crate::api::servers::ProbeRequest;
+use crate::api::servers::SchemaApproval;
+use crate::api::servers::ServerEdit;
+use crate::api::servers::ServerView;
+use crate::api::servers::{ApprovedServer, Reason};
+use crate::base::config::Source;
+use crate::state::store::AuthMode;
 use anyhow::Result;
 use callgate_core::baseline::SchemaStatus;
 use callgate_core::baseline::diff::{Change, Edit, FieldChange};
 use callgate_core::digest::Digest;
 use callgate_core::skill::scan::Severity;
 pub use lock::probe_directly;
-use serde_json::{Value, json};
+use serde_json::json;
 
 /// Unchanged text longer than this is shown only at its ends.
 const CONTEXT_CHARS: usize = 80;
@@ -183,47 +189,48 @@ impl ServerCommand {
                     .await;
             }
             Self::Add { name, url, token_file, oauth } => {
-                let mut server =
-                    json!({ "name": name, "endpoint": url, "auth_mode": oauth.then_some("oauth") });
+                let mut server = ServerEdit {
+                    name: Some(name),
+                    endpoint: Some(url),
+                    auth_mode: oauth.then_some(AuthMode::Oauth),
+                    ..ServerEdit::default()
+                };
                 if let Some(file) = token_file {
-                    (server["auth_mode"], server["auth_json"]) = (
-                        "bearer".into(),
-                        json!({ "token": crate::base::config::Source::read(&file)?.text.trim() }),
-                    );
+                    server.auth_mode = Some(AuthMode::Bearer);
+                    server.auth_json = Some(json!({ "token": Source::read(&file)?.text.trim() }));
                 }
                 api.for_a_person()?.post("mcp_servers", &server).await?
             }
             Self::Probe { name, credentials } => {
                 let api = if credentials { api.for_a_person()? } else { &api };
-                api.post(&at(&name, "/probe"), &json!({ "credentials": credentials })).await?
+                api.post(&at(&name, "/probe"), &ProbeRequest { credentials }).await?
             }
             Self::Approve { name, digest, release } => {
-                let approval = json!({ "digest": digest, "release": release });
+                let approval = SchemaApproval { digest, release, ..SchemaApproval::default() };
                 let answer = api.for_a_person()?.post(&at(&name, "/approve_schema"), &approval).await?;
-                let effect = answer.read()?;
-                return api.print(&answer, |server: Value| {
+                return api.print(&answer, |ApprovedServer { server, effect }| {
                     print_server(&server);
                     print_effect(&effect);
                 });
             }
             Self::Quarantine { name, reason } => {
-                api.post(&at(&name, "/quarantine"), &json!({ "reason": reason })).await?
+                api.post(&at(&name, "/quarantine"), &Reason { reason }).await?
             }
-            Self::Disable { name } => {
-                api.put("mcp_servers", &json!({ "id": name, "enabled": false })).await?
-            }
-            Self::Enable { name } => {
-                api.for_a_person()?.put("mcp_servers", &json!({ "id": name, "enabled": true })).await?
-            }
+            Self::Disable { name } => api.put("mcp_servers", &switched(name, false)).await?,
+            Self::Enable { name } => api.for_a_person()?.put("mcp_servers", &switched(name, true)).await?,
             Self::Lock(_) => return Ok(true),
         };
-        api.print(&answer, |server: Value| print_server(&server))
+        api.print(&answer, |server| print_server(&server))
     }
 }
 
-fn print_server(server: &Value) {
+fn switched(name: String, enabled: bool) -> ServerEdit {
+    ServerEdit { id: Some(name), enabled: Some(enabled), ..ServerEdit::default() }
+}
+
+fn print_server(server: &ServerView) {
     output::fields(server, &FIELDS);
-    if let Ok(quarantine) = serde_json::from_value::<QuarantineView>(server["quarantine"].clone()) {
+    if let Some(quarantine) = &server.quarantine {
         say!("{}", safe(quarantine));
     }
 }
@@ -241,14 +248,14 @@ fn print_effect(effect: &ApprovalEffect) {
 
 async fn review(api: &Api, name: &str, mut exclude: Vec<String>, yes: bool) -> Outcome {
     let at = |action: &str| format!("mcp_servers/{}/{action}", segment(name));
-    let probed: Value = api.post(&at("probe"), &json!({})).await?.read()?;
+    let probed: ServerView = api.post(&at("probe"), &ProbeRequest::default()).await?.read()?;
     let diff: DiffView = api.get(&at("diff")).await?.read()?;
     if !api.prints_json {
         print_diff(&diff);
     }
     let is_verified = diff.schema_status == SchemaStatus::Verified;
     if is_verified && exclude.is_empty() || diff.live_digest.is_none() {
-        probed["attention"].as_str().into_iter().for_each(|attention| say!("{}", safe(attention)));
+        probed.attention.iter().for_each(|attention| say!("{}", safe(attention)));
         return Ok(diff.live_digest.is_some());
     }
     if !yes && !ask_to_approve(&diff, &mut exclude)? {
@@ -257,11 +264,11 @@ async fn review(api: &Api, name: &str, mut exclude: Vec<String>, yes: bool) -> O
     }
     // Findings on text that the server has since taken back are not findings on what is approved.
     let release = !diff.reverted && !is_verified;
-    let approval = json!({ "digest": diff.live_digest, "release": release, "exclude": exclude });
+    let approval =
+        SchemaApproval { digest: diff.live_digest, release, exclude: exclude.into_iter().collect() };
     let answer = api.based_on(Some(&diff.version)).post(&at("approve_schema"), &approval).await?;
-    let effect = answer.read()?;
-    api.print(&answer, |server: Value| {
-        match server["attention"].as_str() {
+    api.print(&answer, |ApprovedServer { server, effect }| {
+        match server.attention {
             Some(attention) => say!("Approved, but {}", safe(attention)),
             None => say!("Approved. {} is served.", safe(name)),
         }

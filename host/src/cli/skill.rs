@@ -3,8 +3,11 @@
 use super::api::{Answer, Api, segment};
 use super::output::{self, BOLD, DIM, name_of, paint, safe, state};
 use super::{Global, Outcome};
+use crate::api::skills::SkillApproval;
+use crate::api::skills::SkillEdit;
 use crate::api::skills::SkillText;
 use crate::api::skills::SkillView;
+use crate::api::skills::WaiverRequest;
 use crate::base::config::Source;
 use crate::manage::skills::folders;
 use anyhow::{Result, bail};
@@ -118,24 +121,23 @@ impl SkillCommand {
             Self::Show { name, .. } => api.get(&at(&name, "")).await?,
             Self::Add { file, name } => api.for_a_person()?.post("skills", &manifest_of(file, name)?).await?,
             Self::Approve { name, digest } => {
-                api.for_a_person()?.post(&at(&name, "/approve"), &json!({ "digest": digest })).await?
+                api.for_a_person()?.post(&at(&name, "/approve"), &SkillApproval { digest }).await?
             }
             Self::Rescan { name } => api.post(&at(&name, "/rescan"), &json!({})).await?,
             Self::Waive { name, finding, digest, reason } => {
                 api.for_a_person()?
-                    .post(
-                        &at(&name, "/waive"),
-                        &json!({ "finding": finding, "digest": digest, "reason": reason }),
-                    )
+                    .post(&at(&name, "/waive"), &WaiverRequest { finding, digest, reason })
                     .await?
             }
-            Self::Quarantine { name } => {
-                api.put(&at(&name, ""), &json!({ "mode": Mode::Quarantine })).await?
-            }
-            Self::Block { name } => api.put(&at(&name, ""), &json!({ "mode": Mode::Block })).await?,
+            Self::Quarantine { name } => api.put(&at(&name, ""), &tightened(Mode::Quarantine)).await?,
+            Self::Block { name } => api.put(&at(&name, ""), &tightened(Mode::Block)).await?,
         };
         api.print(&answer, |skill| print_skill(&skill))
     }
+}
+
+fn tightened(mode: Mode) -> SkillEdit {
+    SkillEdit { mode: Some(mode), manifest: Default::default() }
 }
 
 fn manifest_of(file: PathBuf, name: Option<String>) -> Result<Value> {
@@ -180,19 +182,13 @@ async fn review(api: &Api, skill: &SkillView, yes: bool) -> Outcome {
 
 async fn approve(api: &Api, skill: &SkillView) -> Result<Answer> {
     api.based_on(Some(&skill.version))
-        .post(&at(&skill.id, "/approve"), &json!({ "digest": skill.digest }))
+        .post(&at(&skill.id, "/approve"), &SkillApproval { digest: skill.digest })
         .await
 }
 
 /// Offers all the held skills that scanned clean in one question, and then each of the others.
 pub async fn review_all(api: &Api, yes: bool) -> Outcome {
-    let all: Vec<SkillView> = api
-        .list("skills")
-        .await?
-        .items()?
-        .into_iter()
-        .map(serde_json::from_value)
-        .collect::<Result<_, _>>()?;
+    let all: Vec<SkillView> = api.list("skills").await?.items()?;
     let held = all.into_iter().filter(|skill| skill.mode > Mode::Allow);
     let is_routine = |skill: &SkillView| {
         skill.assessment.mode() == Mode::Allow
@@ -205,11 +201,7 @@ pub async fn review_all(api: &Api, yes: bool) -> Outcome {
         say!("No skill is held.");
     }
     if !routine.is_empty() {
-        output::table(
-            &routine.iter().map(|skill| json!(skill)).collect::<Vec<_>>(),
-            &["id", "scan_verdict", "risk_band", "folder"],
-            "",
-        );
+        output::table(&routine, &["id", "scan_verdict", "risk_band", "folder"], "");
         if yes || output::confirm(&format!("Approve these {} skill(s), which scanned clean?", routine.len()))?
         {
             for skill in &routine {

@@ -1,9 +1,12 @@
 //! `callgate trust`.
 
 use super::api::{Api, segment};
-use super::output::{self, cell};
+use super::output::{self};
 use super::{Global, Outcome};
-use serde_json::{Value, json};
+use crate::api::packs::NewRevocation;
+use crate::api::packs::RevocationView;
+use crate::state::store::PublisherKey;
+use serde_json::Value;
 
 #[derive(clap::Subcommand)]
 pub enum TrustCommand {
@@ -54,19 +57,28 @@ impl TrustCommand {
                 api.print_list("revocations", &fields, "Nothing is revoked.").await
             }
             Self::Add { publisher, key, packs } => {
-                let key = json!({ "publisher": publisher, "key": super::pack::public_key(&key)?.base64(), "packs": packs });
+                let key = PublisherKey {
+                    publisher,
+                    key: super::pack::public_key(&key)?.base64(),
+                    packs: packs.try_into()?,
+                };
                 let added = api.for_a_person()?.post("trust", &key).await?;
                 api.print(&added, |key: Value| output::fields(&key, &["id", "publisher", "packs", "revoked"]))
             }
             Self::Remove { id } => api
                 .print_done(&api.delete(&format!("trust/{}", segment(&id))).await?, format!("Retired {id}.")),
             Self::Revoke { id, reason } => {
-                let revoked = api.post("revocations", &json!({ "id": id, "reason": reason })).await?;
-                api.print(&revoked, |revoked: Value| match revoked["policies"] == json!([]) {
+                let revoked = api
+                    .post(
+                        "revocations",
+                        &NewRevocation { id: id.try_into().map_err(anyhow::Error::msg)?, reason },
+                    )
+                    .await?;
+                api.print(&revoked, |revoked: RevocationView| match revoked.policies.is_empty() {
                     true => say!("Revoked. No enforcing policy rests on it; if one should, check the id in `callgate pack list`."),
                     false => say!(
                         "Revoked. These deny every call that they covered until they are updated or removed: {}",
-                        cell(&revoked["policies"])
+                        output::safe(revoked.policies.join(", "))
                     ),
                 })
             }

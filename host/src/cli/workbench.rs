@@ -12,7 +12,7 @@ use crate::manage::packs::prepare;
 use crate::manage::policies::cases::TestFile;
 use crate::manage::policies::modules::DEFAULTS;
 use crate::manage::policies::modules::Draft;
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use callgate_core::globs::Globs;
 use etcetera::BaseStrategy;
 use std::path::{Path, PathBuf};
@@ -64,7 +64,7 @@ impl Workbench {
 
     /// The pinned digest vouches for the bytes. A key that only the store trusts is for the gateway to check.
     async fn declared_pack(policy: &PolicyConfig, base: Draft, config: &Config) -> Result<Draft> {
-        let egress = Egress::new(config.ca_file.as_deref()).map_err(|cause| anyhow!(cause))?;
+        let egress = Egress::new(config.ca_file.as_deref())?;
         let signed = prepare::fetch_pinned(&egress, policy, config).await?;
         let pack = Pack::read(Arc::clone(&signed.bytes))?;
         if config.trust.contains_key(&pack.manifest.publisher) {
@@ -110,7 +110,7 @@ impl Workbench {
         }
         let module = choice.module.clone().or(built);
         if let Some(module) = &module {
-            draft.set_module(module, &Path::to_path_buf).map_err(|cause| anyhow!(cause))?;
+            draft.set_module(module, &Path::to_path_buf)?;
             draft.module_at = None;
         }
         let beside_module = module

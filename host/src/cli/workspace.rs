@@ -1,10 +1,11 @@
 //! `callgate backup`, `restore` and `console`.
 
 use super::api::Api;
-use super::output::{self, cell, safe};
+use super::output::{self, safe};
 use super::{Global, LOCAL, Outcome};
+use crate::api::access::ConsoleLink;
 use anyhow::{Context, bail};
-use serde_json::{Value, json};
+use serde_json::json;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -62,7 +63,7 @@ impl Restore {
 
 pub async fn console(global: &Global) -> Outcome {
     let api = Api::connect(global)?;
-    api.print(&api.for_a_person()?.post("console_links", &json!({})).await?, |link: Value| {
-        say!("{}", cell(&link["url"]))
+    api.print(&api.for_a_person()?.post("console_links", &json!({})).await?, |link: ConsoleLink| {
+        say!("{}", safe(link.url))
     })
 }

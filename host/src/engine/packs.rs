@@ -153,7 +153,8 @@ impl Manifest {
             crate::base::config::check_name(name).map_err(|cause| (field, cause.to_owned()))?;
         }
         for server in self.servers.keys() {
-            callgate_core::mcp::names::check_server(server).map_err(|cause| ("servers", cause))?;
+            callgate_core::mcp::names::check_server(server)
+                .map_err(|cause| ("servers", cause.to_string()))?;
         }
         let built_in = self.module.strip_prefix("builtin:");
         let fault = |field, cause: &str| Err((field, cause.to_owned()));

@@ -38,7 +38,8 @@ pub struct Registry {
     pub halt: Option<Arc<str>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Listing {
     Tools,
     Prompts,

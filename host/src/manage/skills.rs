@@ -23,6 +23,7 @@ use crate::manage::GATEWAY;
 use crate::manage::skills::scanning::put_scanned;
 use crate::state::auth::Principal;
 use crate::state::journal::{Detail, Event, EventKind};
+use crate::state::store;
 use crate::state::store::AuditAction;
 use crate::state::store::{EventHead, Flags, Outcome, Role, SkillRecord, State, Transaction};
 use callgate_core::skill::check_skill_name;
@@ -264,7 +265,7 @@ async fn change_skill(
 
 async fn stored_content(context: &Context, id: &SkillId) -> ApiResult<Content> {
     let damaged = |_| crate::state::store::StoreError::Damaged(format!("the text of {id} is not valid"));
-    Ok(serde_json::from_slice(&context.store.skill_text(id).await?).map_err(damaged)?)
+    Ok(serde_json::from_slice(&store::skill_text(&context.store, id).await?).map_err(damaged)?)
 }
 
 fn find(state: &State, id: &SkillId) -> ApiResult<Arc<SkillRecord>> {

@@ -10,6 +10,7 @@ use crate::api::paging::Page;
 use crate::api::paging::Paging;
 use crate::api::workspace::WebhookView;
 use crate::base::clock::now;
+use crate::base::config::ExpandError;
 use crate::base::config::{SECRET_PREFIX, WebhookConfig, signing_key, web_url};
 use crate::base::egress::Guard;
 use crate::base::seal;
@@ -125,8 +126,10 @@ pub async fn decide_by_callback(
     signatures: &str,
 ) -> ApiResult<HoldView> {
     let secret = context.config().callback_secret.as_deref().map(|secret| secrets::expand(context, secret));
-    let expected =
-        secret.map(|secret| Ok(signed.signature(&secret?)?)).transpose().unwrap_or_else(|cause: String| {
+    let expected = secret
+        .map(|secret| signed.signature(&secret?).map_err(anyhow::Error::msg))
+        .transpose()
+        .unwrap_or_else(|cause| {
             tracing::error!("callbacks are refused, because of `callback_secret`: {cause}");
             None
         });
@@ -159,13 +162,15 @@ pub async fn decide_by_callback(
 }
 
 /// Each with its variables filled in and its seal opened, or why that failed.
-pub fn all_webhooks(context: &Context) -> BTreeMap<String, Result<WebhookConfig, String>> {
+pub fn all_webhooks(context: &Context) -> BTreeMap<String, Result<WebhookConfig, ExpandError>> {
     let (config, state) = (context.config(), context.store.state());
     let stored = state.webhooks.iter().map(|(name, record)| {
         let opened = context.store.key.open_text(&format!("webhook {name}"), &record.sealed).ok();
         (
             name.clone(),
-            opened.and_then(|json| serde_json::from_str(&json).ok()).ok_or("it does not open".to_owned()),
+            opened
+                .and_then(|json| serde_json::from_str(&json).ok())
+                .ok_or_else(|| ExpandError::DamagedSecret(format!("of webhook {name}"))),
         )
     });
     let expanded = |WebhookConfig { url, secret, events }: &WebhookConfig| {

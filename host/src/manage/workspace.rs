@@ -7,6 +7,7 @@ use crate::api::workspace::NewWorkspaceKey;
 use crate::base::seal::{self, Key};
 use crate::manage::Context;
 use crate::state::auth::Principal;
+use crate::state::store;
 use crate::state::store::AuditAction;
 use crate::state::store::{StoreError, Workspace};
 use crate::state::workspace::{KEY_FILE, KEY_VARIABLE, NEXT_KEY_FILE, secret_variable};
@@ -24,7 +25,7 @@ pub async fn backup(context: &Context, actor: &Principal) -> ApiResult<std::fs::
     });
     audited.await?;
     context.pipeline.journal.flush().await?;
-    Ok(context.store.backup(&context.config().data_dir).await?)
+    Ok(store::backup(&context.store, &context.config().data_dir).await?)
 }
 
 /// The new key is on disk before the store needs it, so a crash at any point leaves a key that opens.

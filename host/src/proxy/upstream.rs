@@ -23,7 +23,7 @@ use callgate_core::mcp::Revision;
 pub use connection::{Connection, OnBehalf};
 pub use exchange::Exchange;
 pub use inbox::Owner;
-pub use launch::{Launch, LoginWay, Transport};
+pub use launch::{Launch, LaunchError, LoginWay, Transport};
 pub use listed::Listed;
 pub use listing::{Holdings, ResourceList};
 use parking_lot::Mutex;

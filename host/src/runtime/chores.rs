@@ -2,6 +2,7 @@
 
 use crate::api::error::ApiResult;
 use crate::base::config::Config;
+use crate::base::config::ExpandError;
 use crate::base::config::watch::Watcher;
 use crate::base::listener::Listener;
 use crate::manage::access::secrets;
@@ -77,7 +78,7 @@ pub async fn refresh_identity(runtime: &Runtime) {
 
 pub async fn feed_sink(runtime: &Runtime) {
     let catch_up = || async {
-        while sink::feed_sink(runtime).await.map_err(|error| error.to_string())? {}
+        while sink::feed_sink(runtime).await? {}
         Ok(())
     };
     every_second("write to `event_sink`", catch_up).await;
@@ -88,8 +89,8 @@ pub async fn export_spans(runtime: &Runtime) {
 }
 
 /// A failure is logged when it begins, not each time.
-async fn every_second<F: Future<Output = Result<(), String>>>(what: &str, chore: impl Fn() -> F) {
-    let mut last = Ok(());
+async fn every_second<F: Future<Output = anyhow::Result<()>>>(what: &str, chore: impl Fn() -> F) {
+    let mut last: anyhow::Result<()> = Ok(());
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         let done = chore().await;
@@ -126,12 +127,10 @@ pub async fn drop_expired(runtime: &Runtime) -> ApiResult<()> {
 }
 
 /// Sends the spans that wait, or drops them if the collector does not take them.
-pub async fn send_spans(runtime: &Runtime) -> Result<(), String> {
+pub async fn send_spans(runtime: &Runtime) -> anyhow::Result<()> {
     let Some(otlp) = runtime.context.config().otlp.clone() else { return Ok(()) };
     let headers =
         otlp.headers.into_iter().map(|(name, value)| Ok((name, secrets::expand(&runtime.context, &value)?)));
-    runtime
-        .tracer
-        .export(&runtime.context.egress, &otlp.endpoint, headers.collect::<Result<_, String>>()?)
-        .await
+    let headers = headers.collect::<Result<_, ExpandError>>()?;
+    Ok(runtime.tracer.export(&runtime.context.egress, &otlp.endpoint, headers).await?)
 }

@@ -3,7 +3,9 @@
 
 use crate::api::error::ApiResult;
 use crate::base::clock::{now, timestamp};
+use crate::base::config::ExpandError;
 use crate::base::config::{Topic, WebhookConfig, web_url};
+use crate::base::egress::EgressError;
 use crate::base::egress::{Guard, Outbound};
 use crate::manage::Context;
 use crate::manage::webhooks;
@@ -30,7 +32,19 @@ const RETRY_SECONDS: [Millis; 10] = [1, 5, 30, 120, 600, 1800, 3600, 3 * 3600, 6
 /// For each receiver, so that a dead one holds up no other.
 const MOST_AT_ONCE: usize = 8;
 
-type Receivers = BTreeMap<String, Result<WebhookConfig, String>>;
+type Receivers = BTreeMap<String, Result<WebhookConfig, ExpandError>>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum DeliveryError {
+    #[error(transparent)]
+    Expand(#[from] ExpandError),
+    #[error(transparent)]
+    Egress(#[from] EgressError),
+    #[error("{0}: {1}")]
+    NotRun(String, std::io::Error),
+    #[error("{0} ended with {1}")]
+    Ended(String, std::process::ExitStatus),
+}
 
 struct Attempt {
     id: String,
@@ -75,13 +89,13 @@ pub async fn deliver_announcements(context: &Arc<Context>) {
 async fn send(
     context: &Context,
     Attempt { id, receiver, announcement }: &Attempt,
-    webhook: Result<WebhookConfig, String>,
+    webhook: Result<WebhookConfig, ExpandError>,
 ) {
     let body = payload(context, announcement);
     let sent = match webhook {
         Ok(_) if receiver == COMMAND => run_notify_command(context, body).await,
         Ok(webhook) => post(context, id, receiver, &webhook, body).await,
-        Err(cause) => Err(cause),
+        Err(cause) => Err(cause.into()),
     };
     let noted = context.store.transact(|change| {
         let Some(mut next) = change.announcements.get(id).map(|known| Announcement::clone(known)) else {
@@ -123,21 +137,25 @@ async fn post(
     name: &str,
     webhook: &WebhookConfig,
     body: String,
-) -> Result<(), String> {
+) -> Result<(), DeliveryError> {
     let (config, timestamp) = (context.config(), (now() / 1000).to_string());
     let signed = Signed { id, timestamp: &timestamp, body: body.as_bytes() };
-    let signature = webhook.secret.as_deref().map(|secret| signed.signature(secret)).transpose()?;
+    let signature = webhook
+        .secret
+        .as_deref()
+        .map(|secret| signed.signature(secret))
+        .transpose()
+        .map_err(EgressError::unsent)?;
     let outbound = Outbound::json(body).with("webhook-id", id).with("webhook-timestamp", &timestamp);
     let outbound = outbound.maybe("webhook-signature", signature.as_deref());
     let guard =
         if config.webhooks.contains_key(name) { Guard::Trusted } else { Guard::of_strangers(&config) };
-    let answer = context.egress.fetch(&web_url(&webhook.url)?, &guard, outbound, 1 << 20, PATIENCE).await;
-    let status = answer.map_err(|error| error.cause)?.status;
-    status.is_success().then_some(()).ok_or(format!("it answered HTTP {status}"))
+    let url = web_url(&webhook.url).map_err(EgressError::unsent)?;
+    Ok(context.egress.fetch(&url, &guard, outbound, 1 << 20, PATIENCE).await?.require_success()?)
 }
 
 /// The message goes only to its standard input, so no shell ever reads an agent's text.
-async fn run_notify_command(context: &Context, body: String) -> Result<(), String> {
+async fn run_notify_command(context: &Context, body: String) -> Result<(), DeliveryError> {
     let config = context.config();
     let Some((program, arguments)) = config.notify_command.split_first() else { return Ok(()) };
     let desktop = ["DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"];
@@ -152,8 +170,8 @@ async fn run_notify_command(context: &Context, body: String) -> Result<(), Strin
         }
         tokio::time::timeout(PATIENCE, child.wait()).await?
     };
-    let status = running.await.map_err(|error| format!("{program}: {error}"))?;
-    status.success().then_some(()).ok_or(format!("{program} ended with {status}"))
+    let status = running.await.map_err(|error| DeliveryError::NotRun(program.clone(), error))?;
+    status.success().then_some(()).ok_or_else(|| DeliveryError::Ended(program.clone(), status))
 }
 
 /// Claims the attempts that are due, and drops each announcement that nobody waits for.

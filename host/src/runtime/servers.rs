@@ -101,14 +101,14 @@ impl RunningServers {
         }
         let wanted = launch(&self.prober.context, server, config, state, true);
         let is_launched_alike = |earlier: &&RunningServer| {
-            earlier.upstream.as_ref().is_some_and(|upstream| Ok(&upstream.launch) == wanted.as_ref())
+            earlier.upstream.as_ref().is_some_and(|upstream| Some(&upstream.launch) == wanted.as_ref().ok())
         };
         let (upstream, vitals) = match earlier.filter(is_launched_alike) {
             Some(earlier) => (earlier.upstream.clone(), Arc::clone(&earlier.vitals)),
             None => {
                 self.stop(&server.name);
                 let vitals = Arc::new(Vitals::default());
-                let wanted = wanted.map_err(|cause| vitals.failed(cause, now())).ok();
+                let wanted = wanted.map_err(|cause| vitals.failed(cause.to_string(), now())).ok();
                 let observer = Some(Arc::clone(&self.prober) as _);
                 let upstream =
                     wanted.map(|launch| self.prober.context.upstreams.start(server, launch, observer));

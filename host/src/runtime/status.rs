@@ -44,7 +44,7 @@ pub async fn status(runtime: &Runtime) -> ApiResult<Status> {
     let replicas = runtime.replicas.load_full();
     let ready = replicas.iter().filter(|replica| replica.ready);
     Ok(Status {
-        version: env!("CARGO_PKG_VERSION"),
+        version: env!("CARGO_PKG_VERSION").into(),
         ready: runtime.is_ready(),
         config: registry.config.source.path.display().to_string(),
         reload_failure,
@@ -115,7 +115,7 @@ pub fn discovered_tools(runtime: &Runtime, paging: &Paging) -> ApiResult<Page<Di
         DiscoveredTool {
             id: tool.to_owned(),
             tool: tool.to_owned(),
-            status: if rules.is_empty() { "gap" } else { "covered" },
+            status: if rules.is_empty() { "gap" } else { "covered" }.into(),
             rules,
             calls,
         }

@@ -26,7 +26,7 @@ pub use audit::{AuditEntry, AuditReport};
 pub use audit_action::AuditAction;
 pub use backend::SharedBackend;
 use backend::{Backend, Row, Update};
-pub use backup::{Restored, restore};
+pub use backup::{Restored, backup, restore};
 use callgate_core::Millis;
 pub use events::{
     Amount, Batch, Ending, EventHead, EventQuery, Flags, NewEvent, Outcome, Progress, StoredEvent,
@@ -34,6 +34,7 @@ pub use events::{
 pub use holds::{HoldRequest, HoldStatus};
 pub use packs::*;
 pub use records::*;
+pub use skills::skill_text;
 pub use stamp::Stamp;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -128,7 +129,7 @@ impl Store {
             failing: AtomicBool::new(false),
             confirmed: max_staleness.map(|most| (Instant::now().into(), most)),
         });
-        store.migrate().await?;
+        migration::migrate(&store).await?;
         Ok(store)
     }
 

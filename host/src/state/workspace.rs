@@ -1,5 +1,6 @@
 //! The data folder: its key, its store, and how a running gateway makes itself known there.
 
+use crate::base::config::ExpandError;
 use crate::base::config::{Config, Expansion, Source};
 use crate::base::seal::{self, Key};
 use crate::base::tls::Roots;
@@ -158,12 +159,11 @@ fn location(config: &Config) -> Result<Location> {
 
 fn location_as(config: &Config, replica: String) -> Result<Location> {
     let Some(template) = &config.store else { return Ok(Location::File(config.data_dir.join(STORE_FILE))) };
-    let no_secret =
-        |_: &str| Err("the store cannot hold its own password; use ${file:PATH} or a variable".to_owned());
+    let no_secret = |_: &str| Err(ExpandError::OwnPassword);
     let url = Expansion::new(&config.source, &no_secret).text(template);
     Ok(Location::Postgres {
         url: url.map_err(|cause| anyhow::anyhow!(config.source.fault("/store", cause).summary))?,
-        roots: Roots::read(config.ca_file.as_deref()).map_err(anyhow::Error::msg)?,
+        roots: Roots::read(config.ca_file.as_deref())?,
         replica,
         max_staleness: config.max_staleness.0,
     })

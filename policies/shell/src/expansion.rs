@@ -1,5 +1,6 @@
 //! From a word as it is written to the fields that a program gets.
 
+use crate::parameters;
 use crate::quoting::{end_of_arithmetic, expand_first_braces, length_of_piece, unescape};
 use crate::reader::Reader;
 use crate::variables::{Value, Word};
@@ -108,7 +109,7 @@ impl Reader {
         let in_home = word.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with('/'));
         let rest = match in_home.filter(|_| is_unquoted) {
             Some(rest) => {
-                variants = self.insert(variants, self.variable("HOME"), Context::Single);
+                variants = self.insert(variants, parameters::variable(self, "HOME"), Context::Single);
                 rest
             }
             None => word,
@@ -200,8 +201,8 @@ impl Reader {
                 vec![vec![self.file_holding(output)]]
             }
             [b'>', b'(', ..] => vec![vec![self.file_read_by(inside(2))]],
-            [b'$', b'{', ..] => self.parameter(inside(2), context),
-            [b'$', _, ..] => self.variable(&piece[1..]),
+            [b'$', b'{', ..] => parameters::parameter(self, inside(2), context),
+            [b'$', _, ..] => parameters::variable(self, &piece[1..]),
             _ => return self.literal(variants, piece),
         };
         // A variable that was not set may be empty, and so hide a name, as in `r${x}m`.

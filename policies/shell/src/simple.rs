@@ -1,5 +1,7 @@
 //! A simple command: its assignments and redirections, and the program that its words start.
 
+use crate::builtins;
+use crate::code;
 use crate::expansion::Context;
 use crate::reader::{Output, Reader, nothing, text_of};
 use crate::variables::{ARGUMENTS, FOLDER, Word};
@@ -127,10 +129,9 @@ impl Reader {
         let called = self.call_function(&first.text, &words[1..], &indices, &streams.input);
         let output = match wrapped {
             _ if indices.is_empty() => None,
-            Some(wrapped) => self.nested(|reader| reader.run_wrapped(wrapped, streams, &indices)),
-            None => self
-                .builtin(&program, &words[1..], streams)
-                .or_else(|| self.run_code(&program, words, streams, &indices)),
+            Some(wrapped) => self.nested(|reader| code::run_wrapped(reader, wrapped, streams, &indices)),
+            None => builtins::builtin(self, &program, &words[1..], streams)
+                .or_else(|| code::run_code(self, &program, words, streams, &indices)),
         };
         let mut output = called.or(output).unwrap_or_else(|| vec![Word::unknown(Vec::new())]);
         output.iter_mut().filter(|word| !word.text.is_empty()).for_each(|word| word.push("", &indices));

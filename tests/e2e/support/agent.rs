@@ -24,7 +24,7 @@ impl Iterator for Stream {
 }
 
 impl Stream {
-    fn of(response: ureq::http::Response<ureq::Body>) -> Self {
+    pub fn of(response: ureq::http::Response<ureq::Body>) -> Self {
         let is_stream =
             response.headers().get("content-type").is_some_and(|kind| kind == "text/event-stream");
         let lines = BufReader::new(response.into_body().into_reader()).lines().map_while(Result::ok);

@@ -6,8 +6,11 @@ use crate::digest::Digest;
 use crate::verdict::Ground;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum HoldState {
     Pending,
     Approved,
@@ -18,7 +21,7 @@ pub enum HoldState {
 
 impl HoldState {
     pub fn name(self) -> &'static str {
-        ["pending", "approved", "denied", "redeemed", "expired"][self as usize]
+        self.into()
     }
 }
 

@@ -47,7 +47,8 @@ fn digests<'a>(
     alike.map(|same| (same[0].0.clone(), Digest::of_parts(same.iter().map(|item| item.1)))).collect()
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub(super) enum Section {
     Tools,
     Prompts,
@@ -55,7 +56,7 @@ pub(super) enum Section {
 
 impl Section {
     pub fn key(self) -> &'static str {
-        ["tools", "prompts"][self as usize]
+        self.into()
     }
 }
 
@@ -68,10 +69,14 @@ pub struct Ignore {
     paths: Vec<Vec<String>>,
 }
 
-impl TryFrom<Vec<String>> for Ignore {
-    type Error = String;
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` names no field; write a JSON Pointer such as /_meta/built or /tools/search/description")]
+pub struct NamesNoField(String);
 
-    fn try_from(sources: Vec<String>) -> Result<Self, String> {
+impl TryFrom<Vec<String>> for Ignore {
+    type Error = NamesNoField;
+
+    fn try_from(sources: Vec<String>) -> Result<Self, NamesNoField> {
         let read = |source: &String| {
             let tokens: Vec<String> = json::tokens(source).into_iter().flatten().map(String::from).collect();
             let path = match tokens.first().map(String::as_str) {
@@ -80,9 +85,7 @@ impl TryFrom<Vec<String>> for Ignore {
             };
             let names_a_field =
                 path == ["instructions"] || path.get(2).is_some_and(|field| field != "name" && field != "*");
-            names_a_field.then_some(path).ok_or_else(|| {
-                format!("`{source}` names no field; write a JSON Pointer such as /_meta/built or /tools/search/description")
-            })
+            names_a_field.then_some(path).ok_or_else(|| NamesNoField(source.clone()))
         };
         Ok(Self { paths: sources.iter().map(read).collect::<Result<_, _>>()?, sources })
     }

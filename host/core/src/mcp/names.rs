@@ -9,18 +9,26 @@ pub const STATUS_TOOL: &str = "callgate__status";
 const HASH_DIGITS: usize = 8;
 const RESERVED: [&str; 2] = ["agent", "callgate"];
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum BadServerName {
+    #[error(
+        "a server's name is up to {MAX_SERVER} letters, digits, `-` and single `_`, and starts with a letter or digit"
+    )]
+    Malformed,
+    #[error("the server name `{0}` is reserved")]
+    Reserved(String),
+}
+
 /// Says what is wrong with a server's name, if anything.
-pub fn check_server(name: &str) -> Result<(), String> {
+pub fn check_server(name: &str) -> Result<(), BadServerName> {
     let well_formed = name.len() <= MAX_SERVER
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(is_safe)
         && !name.contains("__")
         && !name.ends_with('_');
     match well_formed {
-        false => Err(format!(
-            "a server's name is up to {MAX_SERVER} letters, digits, `-` and single `_`, and starts with a letter or digit"
-        )),
-        true if RESERVED.contains(&name) => Err(format!("the server name `{name}` is reserved")),
+        false => Err(BadServerName::Malformed),
+        true if RESERVED.contains(&name) => Err(BadServerName::Reserved(name.to_owned())),
         true => Ok(()),
     }
 }

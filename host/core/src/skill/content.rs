@@ -128,13 +128,13 @@ impl Content {
     }
 
     /// Reads a manifest, and gives the name in it too.
-    pub fn of_manifest(manifest: serde_json::Value) -> Result<(Option<String>, Self), String> {
-        let written: Written = serde_json::from_value(manifest).map_err(|error| error.to_string())?;
+    pub fn of_manifest(manifest: serde_json::Value) -> serde_json::Result<(Option<String>, Self)> {
+        let written: Written = serde_json::from_value(manifest)?;
         let mut parts = Vec::new();
         for tool in written.tools {
             let tool = if tool.is_string() { serde_json::json!({ "name": tool }) } else { tool };
-            let document = Document::parse(tool.to_string()).map_err(|error| error.to_string())?;
-            parts.push(Part::of_tool(&Definition::read(document.root()).map_err(|error| error.to_string())?));
+            let document = Document::parse(tool.to_string()).map_err(serde::de::Error::custom)?;
+            parts.push(Part::of_tool(&Definition::read(document.root()).map_err(serde::de::Error::custom)?));
         }
         parts.extend(written.description.map(|text| Part::new(PartKind::Instructions, "description", text)));
         parts.extend(written.instructions.map(|text| Part::new(PartKind::Instructions, "", text)));

@@ -63,11 +63,13 @@ impl fmt::Display for SkillId {
 
 pub const NAME_BYTES: usize = 128;
 
-pub fn check_skill_name(name: &str) -> Result<(), String> {
+#[derive(Debug, thiserror::Error)]
+#[error("a skill's name is 1 to {NAME_BYTES} bytes of visible text that starts with no `-` or `.`")]
+pub struct BadSkillName;
+
+pub fn check_skill_name(name: &str) -> Result<(), BadSkillName> {
     let is_valid = (1..=NAME_BYTES).contains(&name.len())
         && !name.contains(|c: char| c.is_control() || is_invisible(c))
         && !name.starts_with(['-', '.']);
-    is_valid.then_some(()).ok_or_else(|| {
-        format!("a skill's name is 1 to {NAME_BYTES} bytes of visible text that starts with no `-` or `.`")
-    })
+    is_valid.then_some(()).ok_or(BadSkillName)
 }

@@ -23,8 +23,11 @@ const EXCERPT_BYTES: usize = 300;
 /// Further findings of one pass in one part would tell a reviewer nothing more.
 const MOST_PER_PART: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema, strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Pass {
     PromptInjection,
     ToolCreep,
@@ -47,15 +50,7 @@ impl Pass {
     ];
 
     pub fn name(self) -> &'static str {
-        [
-            "prompt_injection",
-            "tool_creep",
-            "network_egress",
-            "fs_write_unsafe",
-            "unsigned",
-            "data_scope",
-            "unreadable",
-        ][self as usize]
+        self.into()
     }
 }
 
@@ -103,12 +98,14 @@ impl std::fmt::Display for Place {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Capability {
     Shell,
     CodeEval,
     WritesOutsideTmp,
     ReadsSecrets,
+    #[strum(serialize = "external_egress")]
     Egress,
 }
 
@@ -117,7 +114,7 @@ impl Capability {
         [Self::Shell, Self::CodeEval, Self::WritesOutsideTmp, Self::ReadsSecrets, Self::Egress];
 
     pub fn name(self) -> &'static str {
-        ["shell", "code_eval", "writes_outside_tmp", "reads_secrets", "external_egress"][self as usize]
+        self.into()
     }
 }
 
@@ -183,7 +180,7 @@ impl Scanner<'_> {
                 {
                     match FrontMatter::read(&part.text) {
                         Ok(front) => reach::check_front_matter(self, &whole, &front),
-                        Err(cause) => self.unreadable(part, &cause),
+                        Err(cause) => self.unreadable(part, &cause.to_string()),
                     }
                 }
                 self.passage(&whole, Register::Document);

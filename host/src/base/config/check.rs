@@ -96,7 +96,7 @@ impl Config {
         };
         for (name, server) in &self.servers {
             callgate_core::mcp::names::check_server(name)
-                .or_else(|cause| fault(&at("servers", name, ""), &cause))?;
+                .or_else(|cause| fault(&at("servers", name, ""), &cause.to_string()))?;
             server.check().or_else(|(field, cause)| fault(&at("servers", name, &field), &cause))?;
         }
         for (name, policy) in &self.policies {

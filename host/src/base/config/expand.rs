@@ -1,34 +1,50 @@
 //! `${VAR}`, `${VAR:-default}`, `${file:PATH}`, `${secret:NAME}` and `${project}`.
 
-use super::{BASE_ENVIRONMENT, Source};
+use super::{BASE_ENVIRONMENT, ConfigError, Source};
 use std::path::Path;
 
 /// Stands for `${project}` until a child starts. No real argument can hold a NUL.
 pub const PROJECT: &str = "\0project\0";
 
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ExpandError {
+    #[error("`${{` is not closed; write `$${{` for a literal one")]
+    Unclosed,
+    #[error("the environment variable {0} is not set; set it, or use ${{secret:NAME}}")]
+    UnsetVariable(String),
+    #[error("the secret {0} is not set; run `callgate secret set {0}`")]
+    UnsetSecret(String),
+    #[error("the secret {0} does not open; set it again")]
+    DamagedSecret(String),
+    #[error("the store cannot hold its own password; use ${{file:PATH}} or a variable")]
+    OwnPassword,
+    #[error("{}", .0.summary)]
+    File(#[from] ConfigError),
+}
+
 pub struct Expansion<'a> {
     source: &'a Source,
-    secret: &'a dyn Fn(&str) -> Result<String, String>,
+    secret: &'a dyn Fn(&str) -> Result<String, ExpandError>,
     /// The expanded values that are credentials.
     pub secrets: Vec<String>,
 }
 
 impl<'a> Expansion<'a> {
-    pub fn new(source: &'a Source, secret: &'a dyn Fn(&str) -> Result<String, String>) -> Self {
+    pub fn new(source: &'a Source, secret: &'a dyn Fn(&str) -> Result<String, ExpandError>) -> Self {
         Self { source, secret, secrets: Vec::new() }
     }
 
     /// Expands a command, argument or folder, where a variable is seldom a credential.
-    pub fn text(&mut self, template: &str) -> Result<String, String> {
+    pub fn text(&mut self, template: &str) -> Result<String, ExpandError> {
         self.expand(template, false)
     }
 
     /// Expands a header, a URL or an environment value, where a variable is taken for a credential.
-    pub fn credential(&mut self, template: &str) -> Result<String, String> {
+    pub fn credential(&mut self, template: &str) -> Result<String, ExpandError> {
         self.expand(template, true)
     }
 
-    fn expand(&mut self, mut rest: &str, variables_are_secret: bool) -> Result<String, String> {
+    fn expand(&mut self, mut rest: &str, variables_are_secret: bool) -> Result<String, ExpandError> {
         let mut text = String::new();
         while let Some((before, after)) = rest.split_once("${") {
             text += before;
@@ -38,8 +54,7 @@ impl<'a> Expansion<'a> {
                 rest = after;
                 continue;
             }
-            let (name, after) =
-                after.split_once('}').ok_or("`${` is not closed; write `$${` for a literal one")?;
+            let (name, after) = after.split_once('}').ok_or(ExpandError::Unclosed)?;
             let (value, is_secret) = self.look_up(name, variables_are_secret)?;
             text += &value;
             self.secrets.extend(is_secret.then_some(value));
@@ -48,7 +63,7 @@ impl<'a> Expansion<'a> {
         Ok(text + rest)
     }
 
-    fn look_up(&self, name: &str, variables_are_secret: bool) -> Result<(String, bool), String> {
+    fn look_up(&self, name: &str, variables_are_secret: bool) -> Result<(String, bool), ExpandError> {
         if name == "project" {
             return Ok((PROJECT.to_owned(), false));
         }
@@ -56,7 +71,7 @@ impl<'a> Expansion<'a> {
             return Ok(((self.secret)(secret)?, true));
         }
         if let Some(path) = name.strip_prefix("file:") {
-            let file = Source::read(&self.source.resolve(Path::new(path))).map_err(|error| error.summary)?;
+            let file = Source::read(&self.source.resolve(Path::new(path)))?;
             return Ok((file.text.trim_end_matches(['\r', '\n']).to_owned(), true));
         }
         let (variable, default) =
@@ -68,9 +83,7 @@ impl<'a> Expansion<'a> {
                 Ok((value, variables_are_secret && !is_place))
             }
             (Err(_), Some(default)) => Ok((default.to_owned(), false)),
-            (Err(_), None) => Err(format!(
-                "the environment variable {variable} is not set; set it, or use ${{secret:NAME}}"
-            )),
+            (Err(_), None) => Err(ExpandError::UnsetVariable(variable.to_owned())),
         }
     }
 }

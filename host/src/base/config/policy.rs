@@ -83,9 +83,21 @@ pub struct Selector {
 }
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    clap::ValueEnum,
+    strum::IntoStaticStr,
 )]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Capability {
     /// Counters that outlive a call.
     State,
@@ -226,6 +238,6 @@ impl Selector {
 
 impl Capability {
     pub fn name(self) -> &'static str {
-        ["state", "results", "redact"][self as usize]
+        self.into()
     }
 }

@@ -7,50 +7,46 @@ use std::path::PathBuf;
 const SECRET_WORDS: [&str; 9] =
     ["key", "token", "secret", "pass", "auth", "credential", "cookie", "dsn", "/headers/"];
 
-impl Config {
-    /// `looks_secret` finds credentials by their shape.
-    pub fn files_without_secrets(&self, looks_secret: impl Fn(&str) -> bool) -> Vec<PathBuf> {
-        let of_policies =
-            self.policies.values().flat_map(PolicyConfig::files).map(|path| self.source.resolve(path));
-        let mut files: Vec<PathBuf> = of_policies
-            .filter(|path| !Source::read(path).is_ok_and(|file| looks_secret(&file.text)))
-            .collect();
-        files.extend(self.lock.clone());
-        if !self.spells_out_a_credential() && !looks_secret(&without_references(&self.source.text)) {
-            files.push(self.source.path.clone());
-        }
-        files
+/// `looks_secret` finds credentials by their shape.
+pub fn files_without_secrets(config: &Config, looks_secret: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+    let of_policies =
+        config.policies.values().flat_map(PolicyConfig::files).map(|path| config.source.resolve(path));
+    let mut files: Vec<PathBuf> =
+        of_policies.filter(|path| !Source::read(path).is_ok_and(|file| looks_secret(&file.text))).collect();
+    files.extend(config.lock.clone());
+    if !spells_out_a_credential(config) && !looks_secret(&without_references(&config.source.text)) {
+        files.push(config.source.path.clone());
     }
+    files
+}
 
-    fn spells_out_a_credential(&self) -> bool {
-        let is_spelt_out = |value: &str| !value.is_empty() && !value.contains("${");
-        let is_secret_name = |name: &str| SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word));
-        let in_server = self.servers.values().any(|server| {
-            let in_field = |(field, value): (String, &str)| is_secret_name(&field) && is_spelt_out(value);
-            let is_secret_option = |word: &String| word.starts_with('-') && is_secret_name(word);
-            let after_option =
-                server.args.windows(2).any(|pair| is_secret_option(&pair[0]) && is_spelt_out(&pair[1]));
-            let in_option = server
-                .args
+fn spells_out_a_credential(config: &Config) -> bool {
+    let is_spelt_out = |value: &str| !value.is_empty() && !value.contains("${");
+    let is_secret_name = |name: &str| SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word));
+    let in_server = config.servers.values().any(|server| {
+        let in_field = |(field, value): (String, &str)| is_secret_name(&field) && is_spelt_out(value);
+        let is_secret_option = |word: &String| word.starts_with('-') && is_secret_name(word);
+        let after_option =
+            server.args.windows(2).any(|pair| is_secret_option(&pair[0]) && is_spelt_out(&pair[1]));
+        let in_option =
+            server.args.iter().any(|word| is_secret_option(word) && word.contains('=') && is_spelt_out(word));
+        let in_url = server.url.as_deref().is_some_and(|url| url.contains(['?', '@']) && is_spelt_out(url));
+        server.templates().any(in_field) || after_option || in_option || in_url
+    });
+    // A webhook's URL is often all that it takes to post there.
+    let of_webhooks =
+        config.webhooks.values().flat_map(|webhook| webhook.secret.iter().chain([&webhook.url]));
+    let mut others = of_webhooks
+        .chain(&config.callback_secret)
+        .chain(config.oidc.iter().flat_map(|oidc| &oidc.client_secret))
+        .chain(config.otlp.iter().flat_map(|otlp| otlp.headers.values()))
+        .chain(
+            config
+                .store
                 .iter()
-                .any(|word| is_secret_option(word) && word.contains('=') && is_spelt_out(word));
-            let in_url =
-                server.url.as_deref().is_some_and(|url| url.contains(['?', '@']) && is_spelt_out(url));
-            server.templates().any(in_field) || after_option || in_option || in_url
-        });
-        // A webhook's URL is often all that it takes to post there.
-        let of_webhooks =
-            self.webhooks.values().flat_map(|webhook| webhook.secret.iter().chain([&webhook.url]));
-        let mut others =
-            of_webhooks
-                .chain(&self.callback_secret)
-                .chain(self.oidc.iter().flat_map(|oidc| &oidc.client_secret))
-                .chain(self.otlp.iter().flat_map(|otlp| otlp.headers.values()))
-                .chain(self.store.iter().filter(|url| {
-                    url.contains("password") || url.matches(':').count() > 1 && url.contains('@')
-                }));
-        in_server || others.any(|value| is_spelt_out(value))
-    }
+                .filter(|url| url.contains("password") || url.matches(':').count() > 1 && url.contains('@')),
+        );
+    in_server || others.any(|value| is_spelt_out(value))
 }
 
 /// `${secret:NAME}` only names a secret.

@@ -21,22 +21,23 @@ impl Period {
     }
 }
 
-impl std::str::FromStr for Period {
-    type Err = String;
+#[derive(Debug, thiserror::Error)]
+#[error("expected a duration of up to 100 years with its unit, such as \"45s\", \"10m\" or \"30d\"")]
+pub struct NotAPeriod;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl std::str::FromStr for Period {
+    type Err = NotAPeriod;
+
+    fn from_str(text: &str) -> Result<Self, NotAPeriod> {
         let span = humantime::parse_duration(text).ok().map(Self).filter(|span| *span <= Self::LONGEST);
-        span.ok_or_else(|| {
-            "expected a duration of up to 100 years with its unit, such as \"45s\", \"10m\" or \"30d\""
-                .to_owned()
-        })
+        span.ok_or(NotAPeriod)
     }
 }
 
 impl TryFrom<String> for Period {
-    type Error = String;
+    type Error = NotAPeriod;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, NotAPeriod> {
         text.parse()
     }
 }

@@ -1,12 +1,15 @@
 //! Opens a connection: the guard, any proxy, then TLS.
 
+use super::guard::NotPublic;
 use super::{EgressError, Guard, Sender};
 use crate::base::tls::Roots;
+use crate::base::tls::TlsError;
 use http_body_util::Full;
 use hyper::{Method, Request, header};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
+use std::io;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -20,6 +23,32 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long one of several addresses may take before the next is tried.
 const ADDRESS_TIMEOUT: Duration = Duration::from_secs(3);
 
+#[derive(Debug, thiserror::Error)]
+enum DialError {
+    #[error("connecting timed out")]
+    TimedOut,
+    #[error("cannot resolve {0}: {1}")]
+    Resolve(String, io::Error),
+    #[error("the name has no address")]
+    NoAddress,
+    #[error(transparent)]
+    NotPublic(#[from] NotPublic),
+    #[error("cannot connect to {0}: {1}")]
+    Connect(SocketAddr, io::Error),
+    #[error("only an http:// proxy is supported")]
+    ProxyScheme,
+    #[error("the proxy answered {0}")]
+    ProxyRefused(hyper::StatusCode),
+    #[error(transparent)]
+    Name(#[from] rustls::pki_types::InvalidDnsNameError),
+    #[error("TLS failed: {0}")]
+    Tls(io::Error),
+    #[error(transparent)]
+    Target(#[from] hyper::http::Error),
+    #[error(transparent)]
+    Http(#[from] hyper::Error),
+}
+
 pub struct Egress {
     proxies: Matcher,
     extra_roots: Roots,
@@ -28,7 +57,7 @@ pub struct Egress {
 }
 
 impl Egress {
-    pub fn new<'a>(ca_files: impl IntoIterator<Item = &'a Path>) -> Result<Arc<Self>, String> {
+    pub fn new<'a>(ca_files: impl IntoIterator<Item = &'a Path>) -> Result<Arc<Self>, TlsError> {
         let extra_roots = Roots::read(ca_files)?;
         Ok(Arc::new(Self { proxies: Matcher::from_env(), extra_roots, tls: OnceLock::new() }))
     }
@@ -41,17 +70,17 @@ impl Egress {
 
     pub(super) async fn connect(&self, url: &Url, guard: &Guard) -> Result<Sender, EgressError> {
         let connecting = tokio::time::timeout(CONNECT_TIMEOUT, self.dial(url, guard)).await;
-        connecting.unwrap_or_else(|_| Err("connecting timed out".to_owned())).map_err(EgressError::unsent)
+        connecting.unwrap_or(Err(DialError::TimedOut)).map_err(EgressError::unsent)
     }
 
-    async fn dial(&self, url: &Url, guard: &Guard) -> Result<Sender, String> {
+    async fn dial(&self, url: &Url, guard: &Guard) -> Result<Sender, DialError> {
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let port = url.port_or_known_default().unwrap_or(80);
         let Some(proxy) = self.proxy_for(url) else {
             return self.secure(url, host, tcp(&resolve(host, port, guard).await?).await?).await;
         };
         if proxy.uri().scheme_str() != Some("http") {
-            return Err("only an http:// proxy is supported".to_owned());
+            return Err(DialError::ProxyScheme);
         }
         // Behind a proxy the checked address is the one asked for, so the name cannot be resolved anew.
         let target = match guard {
@@ -72,12 +101,11 @@ impl Egress {
         if let Some(credentials) = proxy.basic_auth() {
             request = request.header(header::PROXY_AUTHORIZATION, credentials);
         }
-        let response =
-            sender.send_request(request.body(Full::default()).map_err(text)?).await.map_err(text)?;
+        let response = sender.send_request(request.body(Full::default())?).await?;
         if !response.status().is_success() {
-            return Err(format!("the proxy answered {}", response.status()));
+            return Err(DialError::ProxyRefused(response.status()));
         }
-        self.secure(url, host, TokioIo::new(hyper::upgrade::on(response).await.map_err(text)?)).await
+        self.secure(url, host, TokioIo::new(hyper::upgrade::on(response).await?)).await
     }
 
     async fn secure(
@@ -85,45 +113,43 @@ impl Egress {
         url: &Url,
         host: &str,
         stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    ) -> Result<Sender, String> {
+    ) -> Result<Sender, DialError> {
         if url.scheme() == "http" {
             return handshake(stream).await;
         }
         let tls = self.tls.get_or_init(|| Arc::new(self.extra_roots.client()).into());
-        let name = ServerName::try_from(host.to_owned()).map_err(text)?;
-        handshake(tls.connect(name, stream).await.map_err(|error| format!("TLS failed: {error}"))?).await
+        let name = ServerName::try_from(host.to_owned())?;
+        handshake(tls.connect(name, stream).await.map_err(DialError::Tls)?).await
     }
 }
 
-async fn resolve(host: &str, port: u16, guard: &Guard) -> Result<Vec<SocketAddr>, String> {
+async fn resolve(host: &str, port: u16, guard: &Guard) -> Result<Vec<SocketAddr>, DialError> {
     let found = tokio::net::lookup_host((host, port))
         .await
-        .map_err(|error| format!("cannot resolve {host}: {error}"))?;
-    found.map(|address| guard.check(address.ip()).map(|()| address)).collect()
+        .map_err(|error| DialError::Resolve(host.to_owned(), error))?;
+    Ok(found.map(|address| guard.check(address.ip()).map(|()| address)).collect::<Result<_, _>>()?)
 }
 
-async fn tcp(addresses: &[SocketAddr]) -> Result<TcpStream, String> {
-    let mut failure = "the name has no address".to_owned();
+async fn tcp(addresses: &[SocketAddr]) -> Result<TcpStream, DialError> {
+    let mut failure = DialError::NoAddress;
     for address in addresses {
         let patience = if Some(address) == addresses.last() { CONNECT_TIMEOUT } else { ADDRESS_TIMEOUT };
         match tokio::time::timeout(patience, TcpStream::connect(address))
             .await
             .unwrap_or_else(|elapsed| Err(elapsed.into()))
+            .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
         {
-            Ok(stream) => return stream.set_nodelay(true).map(|()| stream).map_err(text),
-            Err(error) => failure = format!("cannot connect to {address}: {error}"),
+            Ok(stream) => return Ok(stream),
+            Err(error) => failure = DialError::Connect(*address, error),
         }
     }
     Err(failure)
 }
 
-async fn handshake(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Result<Sender, String> {
-    let (sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(text)?;
+async fn handshake(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) -> Result<Sender, DialError> {
+    let (sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender)
-}
-
-fn text(error: impl ToString) -> String {
-    error.to_string()
 }

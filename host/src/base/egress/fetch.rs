@@ -43,6 +43,13 @@ impl Outbound {
 }
 
 impl Fetched {
+    pub fn require_success(&self) -> Result<(), EgressError> {
+        self.status
+            .is_success()
+            .then_some(())
+            .ok_or_else(|| EgressError::sent(format!("it answered HTTP {}", self.status)))
+    }
+
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }

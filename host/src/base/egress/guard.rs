@@ -18,26 +18,28 @@ pub enum Guard {
     PublicOr(Arc<[IpNet]>),
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0} is a loopback, private or link-local address; allow its range with `private_destinations`")]
+pub struct NotPublic(IpAddr);
+
 impl Guard {
     /// For a destination that the config file does not name.
     pub fn of_strangers(config: &crate::base::config::Config) -> Self {
         Self::PublicOr(config.private_destinations.as_slice().into())
     }
 
-    pub fn check(&self, address: IpAddr) -> Result<(), String> {
+    pub fn check(&self, address: IpAddr) -> Result<(), NotPublic> {
         let Self::PublicOr(allowed) = self else { return Ok(()) };
         let address = carried(address);
         let within = |ranges: &[IpNet]| ranges.iter().any(|range| range.contains(&address));
         match within(&NOT_PUBLIC) && !within(allowed) {
-            true => Err(format!(
-                "{address} is a loopback, private or link-local address; allow its range with `private_destinations`"
-            )),
+            true => Err(NotPublic(address)),
             false => Ok(()),
         }
     }
 
     /// Refuses at once a URL that plainly names a forbidden address.
-    pub fn check_url(&self, url: &url::Url) -> Result<(), String> {
+    pub fn check_url(&self, url: &url::Url) -> Result<(), NotPublic> {
         match url.host() {
             Some(url::Host::Ipv4(address)) => self.check(address.into()),
             Some(url::Host::Ipv6(address)) => self.check(address.into()),

@@ -1,7 +1,7 @@
 //! Turns one client's entry into a server of the config, with its secrets set apart.
 
 use super::client_file::{ClientKind, Entry};
-use super::variables::{self, Field, variable_value};
+use super::variables::{self, Field, StaysDirect, variable_value};
 use serde_json::{Map, Value, json};
 
 /// What only the client can provide, and so keeps a server direct.
@@ -54,21 +54,20 @@ struct Converter<'a> {
     secrets: Vec<(String, String)>,
 }
 
-/// The error is why the server stays direct.
-pub fn convert(entry: &Entry, client: ClientKind) -> Result<Converted, String> {
+pub fn convert(entry: &Entry, client: ClientKind) -> Result<Converted, StaysDirect> {
     let fields = &entry.fields;
     if let Some((_, cause)) =
         CLIENT_ONLY.iter().find(|(key, _)| !matches!(fields[*key], Value::Null | Value::Bool(false)))
     {
-        return Err(cause.to_string());
+        return Err(StaysDirect::ClientOnly(cause));
     }
     let mut converter = Converter { entry, client, secrets: Vec::new() };
     let mut table =
         match (fields["command"].as_str(), fields["url"].as_str().or(fields["serverUrl"].as_str())) {
-            _ if fields["enabled"] == false || entry.is_switched_off => return Err("it is disabled".into()),
+            _ if fields["enabled"] == false || entry.is_switched_off => return Err(StaysDirect::Disabled),
             (Some(command), _) => converter.child(command)?,
             (None, Some(url)) => converter.remote(url)?,
-            (None, None) => return Err("it has neither a command nor a URL".into()),
+            (None, None) => return Err(StaysDirect::NoTarget),
         };
     table.retain(|_, value| !matches!(value, Value::Null) && *value != json!([]) && *value != json!({}));
     table.insert("on_drift".into(), "close_tools".into());
@@ -76,7 +75,7 @@ pub fn convert(entry: &Entry, client: ClientKind) -> Result<Converted, String> {
 }
 
 impl Converter<'_> {
-    fn child(&mut self, command: &str) -> Result<Map<String, Value>, String> {
+    fn child(&mut self, command: &str) -> Result<Map<String, Value>, StaysDirect> {
         let fields = &self.entry.fields;
         let (mut args, mut previous) = (Vec::new(), String::new());
         for argument in fields["args"].as_array().into_iter().flatten().map(text_of) {
@@ -139,7 +138,7 @@ impl Converter<'_> {
             .or(own_folder.clone());
         let command = self.value(command, "", "command")?;
         if own_folder.is_none() && command.contains('/') && !command.starts_with('/') {
-            return Err("its command is a path within each project, which any project could supply".into());
+            return Err(StaysDirect::CommandInProject);
         }
         let command = if command.contains('/') { within(command) } else { command };
         let isolation = (self.client != ClientKind::ClaudeDesktop).then_some("project");
@@ -148,11 +147,10 @@ impl Converter<'_> {
         ))
     }
 
-    fn remote(&mut self, url: &str) -> Result<Map<String, Value>, String> {
+    fn remote(&mut self, url: &str) -> Result<Map<String, Value>, StaysDirect> {
         let fields = &self.entry.fields;
         let expanded = variables::expand(url, Field::Plain, self.client, self.entry)?;
-        let parsed =
-            crate::base::config::web_url(&expanded).map_err(|_| "its transport is neither HTTP nor stdio")?;
+        let parsed = crate::base::config::web_url(&expanded).map_err(|_| StaysDirect::OtherTransport)?;
         let is_sse = fields["type"].as_str().is_some_and(|kind| kind.eq_ignore_ascii_case("sse"));
         let has_token_in_path = parsed
             .path()
@@ -189,13 +187,13 @@ impl Converter<'_> {
     }
 
     /// A value with the client's variables filled in, as the config must hold it.
-    fn value(&mut self, template: &str, known_as: &str, word: &str) -> Result<String, String> {
+    fn value(&mut self, template: &str, known_as: &str, word: &str) -> Result<String, StaysDirect> {
         let expanded = variables::expand(template, Field::Plain, self.client, self.entry)?;
         Ok(self.literal(expanded, known_as, word))
     }
 
     /// The same for a variable or a header.
-    fn table_value(&mut self, template: &str, known_as: &str, word: &str) -> Result<String, String> {
+    fn table_value(&mut self, template: &str, known_as: &str, word: &str) -> Result<String, StaysDirect> {
         let expanded = variables::expand(template, Field::InTable, self.client, self.entry)?;
         Ok(self.literal(expanded, known_as, word))
     }

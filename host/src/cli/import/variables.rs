@@ -5,6 +5,32 @@
 use super::client_file::{ClientKind, Entry};
 use crate::base::config::PROJECT;
 
+#[derive(Debug, thiserror::Error)]
+pub enum StaysDirect {
+    #[error("{0}")]
+    ClientOnly(&'static str),
+    #[error("it goes through Callgate already")]
+    Imported,
+    #[error("it signs in with OAuth in the client")]
+    SignsIn,
+    #[error("it is disabled")]
+    Disabled,
+    #[error("it has neither a command nor a URL")]
+    NoTarget,
+    #[error("its transport is neither HTTP nor stdio")]
+    OtherTransport,
+    #[error("its command is a path within each project, which any project could supply")]
+    CommandInProject,
+    #[error("a value has a `$` that the client would expand again")]
+    ExpandedTwice,
+    #[error("a value has a variable without braces, which only some clients fill in; write it as ${{NAME}}")]
+    BareVariable,
+    #[error("it needs the variable {0}, which is not set here")]
+    UnsetVariable(String),
+    #[error("the client asks for ${{{0}}} and keeps the answer itself")]
+    AskedByClient(String),
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Field {
     /// The command, an argument, the folder or the URL.
@@ -13,16 +39,14 @@ pub enum Field {
     InTable,
 }
 
-pub fn expand(text: &str, field: Field, client: ClientKind, entry: &Entry) -> Result<String, String> {
+pub fn expand(text: &str, field: Field, client: ClientKind, entry: &Entry) -> Result<String, StaysDirect> {
     match client {
         ClientKind::Codex | ClientKind::ClaudeDesktop => Ok(text.to_owned()),
         ClientKind::Gemini => {
             let expanded = expand_as_shell(text, entry)?;
             // Gemini CLI expands these a second time, by other rules.
             let is_ambiguous = field == Field::InTable && expanded.contains('$');
-            (!is_ambiguous)
-                .then_some(expanded)
-                .ok_or_else(|| "a value has a `$` that the client would expand again".into())
+            (!is_ambiguous).then_some(expanded).ok_or(StaysDirect::ExpandedTwice)
         }
         ClientKind::VsCode if field == Field::Plain && text.starts_with("~/") => {
             Ok(variable_value("HOME")? + &expand_braces(&text[1..], client, entry)?)
@@ -31,8 +55,7 @@ pub fn expand(text: &str, field: Field, client: ClientKind, entry: &Entry) -> Re
         ClientKind::ClaudeCode | ClientKind::Cursor | ClientKind::VsCode
             if field == Field::InTable && has_bare_variable(text) =>
         {
-            Err("a value has a variable without braces, which only some clients fill in; write it as ${NAME}"
-                .into())
+            Err(StaysDirect::BareVariable)
         }
         ClientKind::ClaudeCode | ClientKind::Cursor | ClientKind::VsCode => {
             expand_braces(text, client, entry)
@@ -40,8 +63,8 @@ pub fn expand(text: &str, field: Field, client: ClientKind, entry: &Entry) -> Re
     }
 }
 
-pub fn variable_value(name: &str) -> Result<String, String> {
-    std::env::var(name).map_err(|_| format!("it needs the variable {name}, which is not set here"))
+pub fn variable_value(name: &str) -> Result<String, StaysDirect> {
+    std::env::var(name).map_err(|_| StaysDirect::UnsetVariable(name.to_owned()))
 }
 
 /// Such as `$TOKEN` or `Bearer $TOKEN`, but not a password with a `$` in it.
@@ -54,7 +77,7 @@ fn has_bare_variable(text: &str) -> bool {
 }
 
 /// `${NAME}` and `${NAME:-default}`, and the editors' own variables.
-fn expand_braces(mut rest: &str, client: ClientKind, entry: &Entry) -> Result<String, String> {
+fn expand_braces(mut rest: &str, client: ClientKind, entry: &Entry) -> Result<String, StaysDirect> {
     let mut text = String::new();
     while let Some((before, (name, after))) =
         rest.split_once("${").and_then(|(before, after)| Some((before, after.split_once('}')?)))
@@ -68,7 +91,7 @@ fn expand_braces(mut rest: &str, client: ClientKind, entry: &Entry) -> Result<St
             ("userHome", _) => variable_value("HOME")?,
             ("pathSeparator" | "/", _) => "/".to_owned(),
             _ if name.starts_with("input:") => {
-                return Err(format!("the client asks for ${{{name}}} and keeps the answer itself"));
+                return Err(StaysDirect::AskedByClient(name.to_owned()));
             }
             _ => value_or_default(name.trim_start_matches("env:"), client, entry)?,
         };
@@ -78,7 +101,7 @@ fn expand_braces(mut rest: &str, client: ClientKind, entry: &Entry) -> Result<St
 }
 
 /// `$NAME` as well.
-fn expand_as_shell(mut rest: &str, entry: &Entry) -> Result<String, String> {
+fn expand_as_shell(mut rest: &str, entry: &Entry) -> Result<String, StaysDirect> {
     let mut text = String::new();
     while let Some((before, after)) = rest.split_once('$') {
         text += before;
@@ -95,7 +118,7 @@ fn expand_as_shell(mut rest: &str, entry: &Entry) -> Result<String, String> {
     Ok(text + rest)
 }
 
-fn value_or_default(reference: &str, client: ClientKind, entry: &Entry) -> Result<String, String> {
+fn value_or_default(reference: &str, client: ClientKind, entry: &Entry) -> Result<String, StaysDirect> {
     let (name, default) =
         reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)));
     if ["CLAUDE_PROJECT_DIR", "PWD", "workspaceFolder"].contains(&name) {

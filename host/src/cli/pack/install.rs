@@ -3,16 +3,19 @@
 
 use crate::api::packs::PackEdit;
 use crate::api::packs::PackReport;
+use crate::api::paging::Page;
+use crate::api::policies::PolicyView;
 use crate::base::config::{Capability, PolicyMode, Risk, Source};
 use crate::cli::api::{Api, segment};
 use crate::cli::output::{self, BOLD, DIM, YELLOW, paint, safe};
 use crate::cli::{Global, Outcome};
 use crate::engine::packs::{self, Pack};
 use crate::state::store::PackUse;
+use crate::state::store::PolicySpec;
 use anyhow::{Context, Result, bail};
 use base64::prelude::*;
-use serde_json::{Value, json};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 #[derive(clap::Args)]
 pub struct Install {
@@ -75,12 +78,13 @@ impl Install {
         // The gateway checks the signature first, so its word on a damaged file is the better one.
         let own_name = Pack::read(signed.bytes).map_or("pack".to_owned(), |pack| pack.manifest.name);
         let name = self.name.unwrap_or(own_name);
-        let current = api.find(&format!("policies/{}", segment(&name))).await?.unwrap_or_default();
-        if current["pack"].is_object() {
+        let current = api.find::<PolicyView>(&format!("policies/{}", segment(&name))).await?;
+        if current.as_ref().and_then(|policy| policy.spec.as_ref()).is_some_and(|spec| spec.pack.is_some()) {
             bail!("{name} is installed already; run `callgate pack update {name} {}`", self.source);
         }
         self.choices.add_to(&mut edit, None)?;
-        decide(api.based_on(current["version"].as_str()).for_a_person()?, &name, edit, self.choices.yes).await
+        let version = current.as_ref().map(|policy| &*policy.version);
+        decide(api.based_on(version).for_a_person()?, &name, edit, self.choices.yes).await
     }
 }
 
@@ -121,31 +125,43 @@ impl Choices {
     }
 }
 
+#[derive(serde::Serialize)]
+struct InstalledPack {
+    #[serde(flatten)]
+    pack: PackUse,
+    policy: String,
+    mode: PolicyMode,
+    grants: std::collections::BTreeSet<Capability>,
+    distrusted: Option<String>,
+}
+
 pub async fn list(global: &Global) -> Outcome {
     let api = Api::connect(global)?;
-    let row = |policy: &Value| {
-        let mut row = Some(policy["pack"].clone()).filter(Value::is_object)?;
-        for (field, from) in
-            [("policy", "name"), ("mode", "mode"), ("grants", "grants"), ("distrusted", "distrusted")]
-        {
-            row[field] = policy[from].clone();
-        }
-        Some(row)
+    let row = |policy: PolicyView| {
+        let spec = Arc::unwrap_or_clone(policy.spec?);
+        Some(InstalledPack {
+            pack: spec.pack?,
+            policy: policy.name,
+            mode: spec.mode,
+            grants: spec.grants,
+            distrusted: policy.distrusted,
+        })
     };
-    let rows: Vec<_> = api.list("policies").await?.items()?.iter().filter_map(row).collect();
+    let rows: Vec<_> = api.list("policies").await?.items()?.into_iter().filter_map(row).collect();
     let fields = ["policy", "publisher", "name", "version", "mode", "signer", "grants", "distrusted"];
     match global.json {
-        true => output::json_of(&json!({ "items": rows, "next": null }))?,
+        true => output::json_of(&Page { items: rows, next: None })?,
         false => output::table(&rows, &fields, "No pack is installed."),
     }
     Ok(true)
 }
 
 async fn installed(api: &Api, name: &str) -> Result<(PackUse, Vec<Capability>, String)> {
-    let policy: Value = api.get(&format!("policies/{}", segment(name))).await?.read()?;
-    serde_json::from_value(json!([policy["pack"], policy["grants"], policy["version"]]))
-        .ok()
-        .context(format!("policy {name} is not a pack"))
+    let policy: PolicyView = api.get(&format!("policies/{}", segment(name))).await?.read()?;
+    let of_pack = |spec: Arc<PolicySpec>| {
+        Some((spec.pack.clone()?, spec.grants.iter().copied().collect(), policy.version))
+    };
+    policy.spec.and_then(of_pack).context(format!("policy {name} is not a pack"))
 }
 
 async fn upload(global: &Global, source: &str) -> Result<(PackEdit, packs::Signed)> {
@@ -191,12 +207,12 @@ async fn decide(api: &Api, name: &str, mut edit: PackEdit, yes: bool) -> Outcome
         return Ok(false);
     }
     let next = format!("See `callgate policy report {name}`, then `callgate policy enforce {name}`.");
-    api.print(&api.put(&path, &edit).await?, |policy: Value| {
-        let done = match policy["mode"].as_str() {
+    api.print(&api.put(&path, &edit).await?, |policy: PolicyView| {
+        let done = match policy.spec.map(|spec| spec.mode) {
             _ if report.as_candidate => {
                 format!("The update runs in shadow, and {name} goes on enforcing. {next}")
             }
-            Some("shadow") => format!("{name} runs in shadow. {next}"),
+            Some(PolicyMode::Shadow) => format!("{name} runs in shadow. {next}"),
             _ => format!("{name} is enforcing."),
         };
         say!("{}", safe(done));

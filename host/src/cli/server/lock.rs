@@ -1,5 +1,6 @@
 //! `callgate server lock`, and probing without a gateway.
 
+use crate::api::servers::ServerView;
 use crate::base::config::Config;
 use crate::base::config::lock::Lock;
 use crate::base::egress::Egress;
@@ -41,10 +42,9 @@ impl LockCommand {
         match Api::if_running(global, &config)? {
             Some(api) => {
                 let api = if self.check || config.lock.is_none() { &api } else { api.for_a_person()? };
-                for server in api.list("mcp_servers").await?.items()? {
-                    let name = server["name"].as_str().unwrap_or_default().to_owned();
+                for ServerView { name, enabled, .. } in api.list("mcp_servers").await?.items()? {
                     // A server that is switched off keeps its entry.
-                    let definitions = match server["enabled"] == true {
+                    let definitions = match enabled {
                         true => Some(
                             api.post(&format!("mcp_servers/{}/definitions", segment(&name)), &json!({}))
                                 .await?
@@ -125,7 +125,7 @@ fn lens(config: &Config, name: &str) -> Lens {
 pub async fn probe_directly(
     config: &Config,
     known: &BTreeMap<String, Arc<Definitions>>,
-) -> Result<BTreeMap<String, Result<Definitions, String>>> {
+) -> Result<BTreeMap<String, Result<Definitions>>> {
     config.check_variables()?;
     let needs_store = config
         .servers
@@ -140,7 +140,7 @@ pub async fn probe_directly(
     let state = store.as_ref().map(|store| store.state()).unwrap_or_default();
     let unused_key = Arc::new(crate::base::seal::Key::new([0; 32]));
     let key = store.as_ref().map_or(&unused_key, |store| &store.key);
-    let egress = Egress::new(config.ca_file.as_deref()).map_err(|cause| anyhow!(cause))?;
+    let egress = Egress::new(config.ca_file.as_deref())?;
     let logins = store.as_ref().map(|store| Keeper::new(store, &egress) as _);
     let services = UpstreamServices::new(egress, logins);
     let tasks = services.tasks.clone();
@@ -157,7 +157,7 @@ pub async fn probe_directly(
         upstream.stop(true);
         found
             .map(|found| lens(config, name).narrow(Definitions::clone(&found)))
-            .map_err(|outage| outage.to_string())
+            .map_err(|outage| anyhow!("{outage}"))
     };
     let enabled = config.servers.iter().filter(|(_, server)| server.enabled);
     let found = futures_util::future::join_all(

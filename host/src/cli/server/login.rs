@@ -8,7 +8,7 @@ use crate::base::oauth::Return;
 use crate::cli::Outcome;
 use crate::cli::api::{Api, segment};
 use crate::cli::output::safe;
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use hyper::body::Incoming;
 use hyper::{Request, StatusCode};
 use std::io::IsTerminal;
@@ -51,8 +51,7 @@ impl LoginCommand {
     }
 
     async fn through_browser(&self, api: &Api, path: &str) -> Result<(Option<String>, Return)> {
-        let listener =
-            Listener::bind(([127, 0, 0, 1], self.port).into(), None).await.map_err(|cause| anyhow!(cause))?;
+        let listener = Listener::bind(([127, 0, 0, 1], self.port).into(), None).await?;
         let start =
             LoginStart { redirect_uri: format!("{}/callback", listener.url()), user: self.user.clone() };
         let LoginTicket { authorization_url, ticket } = api.post(path, &start).await?.read()?;

@@ -3,33 +3,34 @@
 use super::route::Routed;
 use callgate_core::verdict::Verdict;
 use parking_lot::Mutex;
+use prometheus_client::metrics::histogram::Histogram;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const MOST_UNREGISTERED: usize = 10_000;
+const DURATION_SECONDS: [f64; 10] = [0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0];
 
 /// Counts since the gateway started. They are all that an `allow` leaves.
-#[derive(Default)]
 pub struct Usage {
     pub(super) verdicts: [AtomicU64; Verdict::ALL.len()],
     pub(super) unrecorded: AtomicU64,
     unregistered: Mutex<BTreeMap<Arc<str>, u64>>,
-    /// How many calls took up to each of `DURATIONS_MS` and no less, and then how many took longer.
-    pub durations: [AtomicU64; Self::DURATIONS_MS.len() + 1],
-    pub total_micros: AtomicU64,
+    pub durations: Histogram,
+}
+
+impl Default for Usage {
+    fn default() -> Self {
+        Self {
+            verdicts: Default::default(),
+            unrecorded: AtomicU64::default(),
+            unregistered: Mutex::default(),
+            durations: Histogram::new(DURATION_SECONDS),
+        }
+    }
 }
 
 impl Usage {
-    pub const DURATIONS_MS: [u64; 10] = [1, 5, 25, 100, 250, 1000, 2500, 10_000, 30_000, 120_000];
-
-    pub fn took(&self, duration: std::time::Duration) {
-        let micros = duration.as_micros() as u64;
-        self.durations[Self::DURATIONS_MS.partition_point(|bound| bound * 1000 < micros)]
-            .fetch_add(1, Relaxed);
-        self.total_micros.fetch_add(micros, Relaxed);
-    }
-
     pub fn count(&self, verdict: Verdict) -> u64 {
         self.verdicts[verdict as usize].load(Relaxed)
     }

@@ -1,6 +1,7 @@
 //! The places that policies are told are the gateway's own.
 
 use crate::base::config::Config;
+use crate::base::config::secrecy;
 use crate::engine::sandbox::Protected;
 use crate::state::workspace::{LOG_FILE, hook_settings_files};
 use std::path::{Path, PathBuf};
@@ -14,9 +15,9 @@ pub fn protected_places(config: &Config) -> Protected {
     places.sort();
     places.dedup_by(|inner, outer| Path::new(inner).starts_with(outer));
 
-    let readable = config
-        .files_without_secrets(|text| crate::base::seal::mask_secrets(text) != text)
-        .into_iter()
-        .chain([config.data_dir.join(LOG_FILE)]);
+    let readable =
+        secrecy::files_without_secrets(config, |text| crate::base::seal::mask_secrets(text) != text)
+            .into_iter()
+            .chain([config.data_dir.join(LOG_FILE)]);
     Protected { places, readable: readable.map(text).collect() }
 }

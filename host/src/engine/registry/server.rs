@@ -35,7 +35,7 @@ pub struct Server {
     pub login: Option<LoginState>,
 }
 
-#[derive(Clone, Copy, PartialEq, serde::Serialize, schemars::JsonSchema)]
+#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum LoginState {
     Missing,
@@ -92,6 +92,11 @@ impl Server {
 
     /// A sentence for a model or a person, with the command that mends it and no upstream text.
     pub fn explain(&self, closure: Closure) -> String {
+        let has_hidden_cause = closure == Closure::Unreachable && self.lacking_login().is_none();
+        self.describe(closure) + if has_hidden_cause { "; `callgate status` shows why" } else { "" }
+    }
+
+    fn describe(&self, closure: Closure) -> String {
         let name = &self.name;
         match closure {
             Closure::Disabled if !self.config.enabled => {
@@ -113,7 +118,7 @@ impl Server {
             }
             Closure::Unreachable if let Some(lack) = self.lacking_login() => lack,
             Closure::Unreachable => {
-                format!("server {name} is down: no recent probe has succeeded; `callgate status` shows why")
+                format!("server {name} is down: no recent probe has succeeded")
             }
             Closure::Blocked => format!(
                 "server {name} is blocked by its skill record; an operator can run `callgate skill show {name}`"
@@ -126,7 +131,7 @@ impl Server {
         let name = &self.name;
         match self.closure(now) {
             Some(_) if !self.config.enabled => None,
-            Some(closure) => Some(self.explain(closure)),
+            Some(closure) => Some(self.describe(closure)),
             None if self.record.pin.status() == SchemaStatus::Changed => Some(self.explain(Closure::Changed)),
             None if self.flagged.is_empty() && self.skill.mode == Mode::Quarantine => Some(format!(
                 "server {name} has each call held by its skill record; an operator can run `callgate skill review {name}`"
@@ -152,7 +157,11 @@ impl Server {
         }
         let personal = self.vitals.personal.lock();
         let own = personal.get(principal.person())?;
-        Some([&own.tools, &own.prompts][listing as usize].get(&item.name) == Some(&item.digest))
+        let digests = match listing {
+            Listing::Tools => &own.tools,
+            Listing::Prompts => &own.prompts,
+        };
+        Some(digests.get(&item.name) == Some(&item.digest))
     }
 
     fn lacking_login(&self) -> Option<String> {

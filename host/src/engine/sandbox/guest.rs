@@ -307,9 +307,6 @@ impl Failure {
                     None => format!("it trapped: {trap}"),
                 }
             }
-            (None, cause) if cause.contains("fuel allocated for hostcalls") => {
-                "its answer is past the output limit".to_owned()
-            }
             (None, cause) => cause,
         };
         Self {

@@ -298,12 +298,17 @@ fn readable(mut interface: LinkerInstance<Host>, is_reply: bool) -> Result<()> {
         let values = context.data_mut().readable(is_reply)?.0.value.value().size();
         ensure!(context.get_fuel()? >= values as u64, Trap::OutOfFuel);
         let walk = context.data_mut().readable(is_reply)?.0.walk();
-        let kinds = [wit::TextKind::Value, wit::TextKind::Key, wit::TextKind::Number, wit::TextKind::Input];
+
         let spans = walk.spans.iter().map(|span| wit::Span {
             start: span.start,
             end: span.end,
             key: span.key,
-            kind: kinds[span.kind as usize],
+            kind: match span.kind {
+                TextKind::Value => wit::TextKind::Value,
+                TextKind::Key => wit::TextKind::Key,
+                TextKind::Number => wit::TextKind::Number,
+                TextKind::Input => wit::TextKind::Input,
+            },
         });
         let texts = wit::Texts { buffer: walk.buffer.clone(), spans: spans.collect() };
         charge(&mut context, texts.buffer.len() + FUEL_PER_SPAN * texts.spans.len()).map(|()| (texts,))

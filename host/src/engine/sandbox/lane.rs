@@ -45,7 +45,7 @@ impl Lane {
             .instance
             .instantiate(&mut *store)?
             .get_typed_func::<(&wit::Call,), (T,)>(&mut *store, export)?;
-        Ok(function.call(store, (&call,))?.0)
+        Ok(function.call(store, (&call,)).map_err(name_unreadable_answer)?.0)
     }
 
     /// Runs as a future that yields every so much fuel, which spares all calls the cost of epoch checks.
@@ -63,7 +63,7 @@ impl Lane {
                 .instantiate_async(&mut *store)
                 .await?
                 .get_typed_func::<(&wit::Call,), (T,)>(&mut *store, export)?;
-            Ok(function.call_async(store, (&call,)).await?.0)
+            Ok(function.call_async(store, (&call,)).await.map_err(name_unreadable_answer)?.0)
         });
         loop {
             match running.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
@@ -72,6 +72,14 @@ impl Lane {
                 Poll::Pending => {}
             }
         }
+    }
+}
+
+/// A failure with no guest on the stack came from copying its answer out.
+fn name_unreadable_answer(error: wasmtime::Error) -> wasmtime::Error {
+    match error.is::<wasmtime::WasmBacktrace>() || error.is::<wasmtime::Trap>() || error.is::<Stopped>() {
+        true => error,
+        false => wasmtime::format_err!("its answer is malformed or past the output limit"),
     }
 }
 

@@ -143,13 +143,11 @@ fn prepare(job: &Job, component: &[u8]) -> Result<(Described, Vec<u8>), Fault> {
     let engine = super::engine::compiling(functions.clone())?;
     let mut wizer = wasmtime_wizer::Wizer::new();
     wizer.keep_init_func(true);
-    let (layout, instrumented) =
-        wizer.instrument_component(component).map_err(|error| match error.to_string() {
-            cause if cause.contains("nested components") => {
-                Fault::new("a composed component cannot be snapshotted; build the policy as one component")
-            }
-            _ => Fault::new(format!("it is not a usable component: {error:#}")),
-        })?;
+    let (layout, instrumented) = wizer.instrument_component(component).map_err(|error| {
+        Fault::new(format!(
+            "it is not a usable component ({error:#}); a policy is one component, not a composed one"
+        ))
+    })?;
 
     // A change of settings leaves the code as it was, so both compilations can be mostly reused.
     let [code_name, functions_name] =

@@ -89,7 +89,7 @@ pub async fn start_sign_in(context: &Context) -> ApiResult<(String, String)> {
         .as_deref()
         .map(|secret| secrets::expand(context, secret))
         .transpose()
-        .map_err(ApiError::Invalid)?;
+        .map_err(crate::api::error::invalid)?;
     let back = format!("{}/session/callback", config.console_url());
     let (url, attempt) =
         OauthClient::new(&issuer, id, secret, None).authorize(&issuer, &back, &oidc.console_scopes)?;

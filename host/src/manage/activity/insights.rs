@@ -5,6 +5,7 @@ use crate::api::activity::Bucket;
 use crate::api::activity::DeniedTool;
 use crate::api::activity::Overview;
 use crate::api::activity::OverviewRequest;
+use crate::api::activity::OverviewSpan;
 use crate::api::error::ApiResult;
 use crate::api::paging::Page;
 use crate::api::paging::Paging;
@@ -28,7 +29,11 @@ pub(crate) struct Insights {
 }
 
 pub async fn overview(context: &Context, request: OverviewRequest) -> ApiResult<Overview> {
-    let (step, count) = [(2 * MINUTE, 30), (HOUR, 24), (6 * HOUR, 28)][request.span as usize];
+    let (step, count) = match request.span {
+        OverviewSpan::Hour => (2 * MINUTE, 30),
+        OverviewSpan::Day => (HOUR, 24),
+        OverviewSpan::Week => (6 * HOUR, 28),
+    };
     let (insights, start) = (current_insights(context).await?, (now() / step + 1 - count) * step);
     let bucket = |from| Bucket {
         time: timestamp(from),

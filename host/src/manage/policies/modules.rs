@@ -42,16 +42,24 @@ pub fn blob_id(module: &str) -> String {
     format!("module/{module}")
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum ModuleError {
+    #[error("{0}: {1}")]
+    Unreadable(std::path::PathBuf, std::io::Error),
+    #[error("there is no {0}; the built-in modules are {modules}", modules = PolicyConfig::BUILT_IN.join(", "))]
+    NotBuiltIn(String),
+}
+
 /// The blobs that a revision needs.
 pub fn blobs_of(spec: &PolicySpec) -> impl Iterator<Item = String> {
     spec.pack.iter().map(crate::state::store::PackUse::blob_id).chain([blob_id(&spec.module)])
 }
 
-pub fn read_component(path: &Path) -> Result<Vec<u8>, String> {
+pub fn read_component(path: &Path) -> Result<Vec<u8>, ModuleError> {
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path)
         .and_then(|file| file.take(MOST_MODULE_BYTES as u64 + 1).read_to_end(&mut bytes));
-    read.map(|_| bytes).map_err(|error| format!("{}: {error}", path.display()))
+    read.map(|_| bytes).map_err(|error| ModuleError::Unreadable(path.to_owned(), error))
 }
 
 impl Draft {
@@ -141,14 +149,12 @@ impl Draft {
         &mut self,
         module: &str,
         resolve: &dyn Fn(&Path) -> std::path::PathBuf,
-    ) -> Result<(), String> {
+    ) -> Result<(), ModuleError> {
         if !module.starts_with("builtin:") {
             return read_component(&resolve(Path::new(module)))
                 .map(|component| self.set_component(component));
         }
-        built_in(module).ok_or_else(|| {
-            format!("there is no {module}; the built-in modules are {}", PolicyConfig::BUILT_IN.join(", "))
-        })?;
+        built_in(module).ok_or_else(|| ModuleError::NotBuiltIn(module.to_owned()))?;
         (self.spec.module, self.component) = (module.to_owned(), None);
         Ok(())
     }

@@ -5,9 +5,19 @@ use crate::manage::Context;
 use crate::manage::access::secrets;
 use crate::manage::servers::Server;
 use crate::manage::servers::ServerConfig;
+use crate::manage::servers::secrets::CredentialError;
 use crate::proxy::upstream::Launch;
+use crate::proxy::upstream::LaunchError;
 use crate::state::store::State;
 use std::collections::BTreeMap;
+
+#[derive(Debug, thiserror::Error)]
+pub enum CannotLaunch {
+    #[error(transparent)]
+    Credentials(#[from] CredentialError),
+    #[error(transparent)]
+    Config(#[from] LaunchError),
+}
 
 /// Without `credentials`, nothing sealed is opened and no header or variable is passed.
 pub(crate) fn launch(
@@ -16,7 +26,7 @@ pub(crate) fn launch(
     config: &Config,
     state: &State,
     credentials: bool,
-) -> Result<Launch, String> {
+) -> Result<Launch, CannotLaunch> {
     match server.record.registration.as_ref().filter(|_| !server.declared) {
         Some(registration) => {
             let headers = credentials
@@ -30,13 +40,13 @@ pub(crate) fn launch(
                 context.store.key.open_text(&registration.query_binding(&server.name), sealed)
             };
             let query = registration.query.as_ref().filter(|_| credentials).map(open).transpose();
-            let query = query.map_err(|_| "its endpoint's query does not open; set the endpoint again")?;
+            let query = query.map_err(|_| CredentialError::DamagedQuery)?;
             let launch = Launch::registered(&own, config, headers.unwrap_or_default(), query.as_deref())?;
             Ok(Launch { login: launch.login.clone().filter(|_| credentials), ..launch })
         }
-        None if credentials => {
-            Launch::declared(&server.config, config, &|name| secrets::open(state, &context.store.key, name))
-        }
+        None if credentials => Ok(Launch::declared(&server.config, config, &|name| {
+            secrets::open(state, &context.store.key, name)
+        })?),
         None => {
             let mut bare = ServerConfig { headers: BTreeMap::new(), ..ServerConfig::clone(&server.config) };
             bare.env.retain(|_, value| !value.contains("${") || value.contains("${project}"));

@@ -40,7 +40,7 @@ pub(crate) async fn probe_now(
         &context.store.state(),
         credentials || server.is_enabled(),
     )
-    .map_err(unreachable)?;
+    .map_err(|cause| unreachable(cause.to_string()))?;
     let upstream = context.upstreams.start(server, launch, None);
     let found = upstream.probe(Instant::now()).await;
     upstream.stop(true);

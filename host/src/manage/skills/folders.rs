@@ -148,7 +148,9 @@ pub fn read_manifest(path: &Path) -> (Option<String>, Content) {
     let parsed = Source::read(path).and_then(|source| source.parse()).map_err(|error| error.summary);
     let unreadable =
         |cause| (None, Content::unreadable(&path.file_name().unwrap_or_default().to_string_lossy(), cause));
-    parsed.and_then(Content::of_manifest).unwrap_or_else(unreadable)
+    parsed
+        .and_then(|manifest| Content::of_manifest(manifest).map_err(|error| error.to_string()))
+        .unwrap_or_else(unreadable)
 }
 
 fn walk(root: &Path, depth: usize) -> walkdir::FilterEntry<fn(&DirEntry) -> bool> {

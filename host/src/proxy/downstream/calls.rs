@@ -107,7 +107,7 @@ pub async fn relay(
         sent: None,
     };
     let ended = relay.run(ticket, upstream_state, parked).await;
-    gateway.pipeline.usage.took(started.elapsed());
+    gateway.pipeline.usage.durations.observe(started.elapsed().as_secs_f64());
     relay.end_span(ended.as_ref().err());
     Ok(ended.unwrap_or_else(|stop| relay.stopped(stop)))
 }

@@ -8,7 +8,7 @@ use crate::engine::pipeline::{Call, Continuation, Refusal, SelfDispatching, Targ
 use crate::proxy::downstream::listener::Problem;
 use crate::state::auth::Principal;
 use callgate_core::json::{Object, Shared, Value};
-use callgate_core::skill::check_skill_name;
+use callgate_core::skill::{BadSkillName, check_skill_name};
 use callgate_core::text::is_invisible;
 use callgate_core::verdict::Verdict;
 use hyper::StatusCode;
@@ -85,43 +85,52 @@ pub(super) fn own_hold(gateway: &Gateway, principal: &Principal, id: &str) -> Re
     listener::json(StatusCode::OK, view.to_string())
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum BadRequest {
+    #[error("it is an object with only the fields {}", FIELDS.join(", "))]
+    Fields,
+    #[error("it needs a `tool`")]
+    NoTool,
+    #[error("`{0}` is 1 to {MOST_NAME_BYTES} bytes of visible text")]
+    Name(&'static str),
+    #[error("`arguments` must be an object")]
+    Arguments,
+    #[error(transparent)]
+    Skill(#[from] BadSkillName),
+    #[error("only `callgate hook` on this machine may name skill folders, and at most {MOST_FOLDERS}")]
+    SkillFolders,
+}
+
 fn call_in(
     gateway: &Gateway,
     body: &Shared,
     principal: Arc<Principal>,
     is_local: bool,
-) -> Result<Call, String> {
+) -> Result<Call, BadRequest> {
     let fields = body.value();
     if !fields.is_object() || fields.members().any(|(key, _)| !FIELDS.contains(&&*key)) {
-        return Err(format!("it is an object with only the fields {}", FIELDS.join(", ")));
+        return Err(BadRequest::Fields);
     }
-    let name = |key: &str| {
+    let name = |key: &'static str| {
         let is_name = |text: &str| {
             (1..=MOST_NAME_BYTES).contains(&text.len())
                 && !text.contains(|c: char| c.is_control() || is_invisible(c))
         };
         let read = |value: Value| value.as_str().filter(|text| is_name(text)).map(Arc::<str>::from);
-        fields
-            .present(key)
-            .map(|value| {
-                read(value).ok_or(format!("`{key}` is 1 to {MOST_NAME_BYTES} bytes of visible text"))
-            })
-            .transpose()
+        fields.present(key).map(|value| read(value).ok_or(BadRequest::Name(key))).transpose()
     };
     let arguments =
         fields.present("arguments").map_or_else(Shared::empty_object, |arguments| body.share(arguments));
     if !arguments.value().is_object() {
-        return Err("`arguments` must be an object".into());
+        return Err(BadRequest::Arguments);
     }
     let folders = fields.present("skill_folders").map_or(0, |folders| folders.items().count());
     if folders > if is_local { MOST_FOLDERS } else { 0 } {
-        return Err(format!(
-            "only `callgate hook` on this machine may name skill folders, and at most {MOST_FOLDERS}"
-        ));
+        return Err(BadRequest::SkillFolders);
     }
     let skills: Vec<_> = name("skill")?.into_iter().collect();
     skills.iter().try_for_each(|skill| check_skill_name(skill))?;
-    let target = Target::any_tool(&gateway.registry.get(), &name("tool")?.ok_or("it needs a `tool`")?);
+    let target = Target::any_tool(&gateway.registry.get(), &name("tool")?.ok_or(BadRequest::NoTool)?);
     Ok(Call { session: name("session")?, skills, delegated: true, ..Call::new(principal, target, arguments) })
 }
 

@@ -132,9 +132,7 @@ pub(super) async fn list(
         }
         out.push(']');
     };
-    Ok(client
-        .era
-        .cacheable(&request.id, size, |result| result.written(["tools", "prompts"][listing as usize], write)))
+    Ok(client.era.cacheable(&request.id, size, |result| result.written(listing.into(), write)))
 }
 
 /// The answer to `initialize`, or to `server/discover`.

@@ -1,5 +1,6 @@
 //! How to reach one server, with every variable and secret filled in.
 
+use crate::base::config::ExpandError;
 use crate::base::config::{
     Config, Expansion, Isolation, OauthConfig, PROJECT, Roots, ServerConfig, TransportKind,
 };
@@ -82,6 +83,14 @@ impl Transport {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum LaunchError {
+    #[error(transparent)]
+    Expand(#[from] ExpandError),
+    #[error("its url is not valid: {0}")]
+    Url(url::ParseError),
+}
+
 impl Launch {
     pub fn is_per_user(&self) -> bool {
         self.login.as_ref().is_some_and(|login| login.baseline_user.is_some())
@@ -91,14 +100,14 @@ impl Launch {
     pub fn declared(
         server: &ServerConfig,
         config: &Config,
-        secret: &dyn Fn(&str) -> Result<String, String>,
-    ) -> Result<Self, String> {
+        secret: &dyn Fn(&str) -> Result<String, ExpandError>,
+    ) -> Result<Self, LaunchError> {
         let mut expansion = Expansion::new(&config.source, secret);
         let mut table = |entries: &BTreeMap<String, String>| {
             entries
                 .iter()
                 .map(|(name, value)| Ok((name.clone(), expansion.credential(value)?)))
-                .collect::<Result<BTreeMap<_, _>, String>>()
+                .collect::<Result<BTreeMap<_, _>, ExpandError>>()
         };
         let (headers, env) = (table(&server.headers)?, table(&server.env)?);
         let transport = match (&server.url, &server.command) {
@@ -109,7 +118,7 @@ impl Launch {
                 let opens_inside = url[..path].matches("${").count() > url[..path].matches('}').count();
                 let (origin, rest) = url.split_at(if opens_inside { 0 } else { path });
                 let url = expansion.text(origin)? + &expansion.credential(rest)?;
-                let url = url.parse().map_err(|error| format!("its url is not valid: {error}"))?;
+                let url = url.parse().map_err(LaunchError::Url)?;
                 Transport::Http { url, headers, guard: Guard::Trusted, kind: server.transport }
             }
             (None, command) => Transport::Stdio {
@@ -138,13 +147,8 @@ impl Launch {
         config: &Config,
         headers: BTreeMap<String, String>,
         query: Option<&str>,
-    ) -> Result<Self, String> {
-        let mut url: Url = server
-            .url
-            .as_deref()
-            .unwrap_or_default()
-            .parse()
-            .map_err(|error| format!("its endpoint is not valid: {error}"))?;
+    ) -> Result<Self, LaunchError> {
+        let mut url: Url = server.url.as_deref().unwrap_or_default().parse().map_err(LaunchError::Url)?;
         url.set_query(query);
         let written =
             query.into_iter().flat_map(|query| query.split('&')).filter_map(|pair| pair.split_once('='));

@@ -1,15 +1,14 @@
 //! What people should be told. It is stored with the change that it tells of, and sent from the store.
 
-use super::Transaction;
 use crate::base::config::Topic;
-use crate::base::seal::{mask_secrets, random_id};
+use crate::base::seal::mask_secrets;
 use callgate_core::Millis;
 use callgate_core::text::{cut, visible_line};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// Past this the oldest is dropped, so that a dead receiver cannot fill the store.
-const MOST_WAITING: usize = 2000;
+pub(super) const MOST_WAITING: usize = 2000;
 const TEXT_BYTES: usize = 1000;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,16 +32,15 @@ pub struct Delivery {
     pub is_over: bool,
 }
 
-impl Transaction {
-    pub fn announce(&mut self, topic: Topic, subject: &str, text: &str, data: serde_json::Value) {
-        let oldest = self.announcements.iter().min_by_key(|(_, announcement)| announcement.time);
-        if let Some(oldest) =
-            oldest.filter(|_| self.announcements.len() >= MOST_WAITING).map(|(id, _)| id.clone())
-        {
-            self.delete::<Announcement>(&oldest);
-        }
+impl Announcement {
+    pub(super) fn new(
+        topic: Topic,
+        time: Millis,
+        subject: &str,
+        text: &str,
+        data: serde_json::Value,
+    ) -> Self {
         let text = visible_line(&cut(&mask_secrets(text), TEXT_BYTES)).into_owned();
-        let (time, subject, deliveries) = (self.now, subject.to_owned(), BTreeMap::new());
-        self.put(&random_id("msg"), Announcement { topic, time, subject, text, data, deliveries });
+        Self { topic, time, subject: subject.to_owned(), text, data, deliveries: BTreeMap::new() }
     }
 }

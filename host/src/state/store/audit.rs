@@ -21,7 +21,7 @@ pub struct AuditEntry {
     pub hash: Digest,
 }
 
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct AuditReport {
     pub intact: bool,
     /// How many entries hold, from the first.

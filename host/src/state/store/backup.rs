@@ -60,28 +60,24 @@ impl Archive {
     }
 }
 
-impl Store {
-    /// Returns a nameless file in `folder`, ready to be read.
-    pub async fn backup(&self, folder: &Path) -> StoreResult<File> {
-        let mut file = BufWriter::new(tempfile::tempfile_in(folder).map_err(unwritable)?);
-        write!(file, "{MAGIC}{FORMAT}").map_err(unwritable)?;
-        let mut archive = self.backend.dump(Archive { file, hash: Sha256::new() }).await?;
-        let (last, mut after) = (self.progress().await?.all, Some(0));
-        while after.is_some() {
-            let query =
-                EventQuery { after, before: Some(last + 1), limit: EVENTS_AT_ONCE, ..EventQuery::default() };
-            let events = self.events(query).await?;
-            after = events.last().map(|event| event.sequence);
-            offload::blocking(|| {
-                events.into_iter().try_for_each(|event| archive.write(&Piece::Event(event)))
-            })?;
-        }
-        self.amounts(None).await?.into_iter().try_for_each(|amount| archive.write(&Piece::Amount(amount)))?;
-        archive.write(&Piece::LastEvent(last))?;
-        archive.write(&Piece::End(self.key.mac("backup", &archive.hash.clone().finalize())))?;
-        let mut file = archive.file.into_inner().map_err(|error| unwritable(error.into_error()))?;
-        file.rewind().map(|()| file).map_err(unwritable)
+/// Returns a nameless file in `folder`, ready to be read.
+pub async fn backup(store: &Store, folder: &Path) -> StoreResult<File> {
+    let mut file = BufWriter::new(tempfile::tempfile_in(folder).map_err(unwritable)?);
+    write!(file, "{MAGIC}{FORMAT}").map_err(unwritable)?;
+    let mut archive = store.backend.dump(Archive { file, hash: Sha256::new() }).await?;
+    let (last, mut after) = (store.progress().await?.all, Some(0));
+    while after.is_some() {
+        let query =
+            EventQuery { after, before: Some(last + 1), limit: EVENTS_AT_ONCE, ..EventQuery::default() };
+        let events = store.events(query).await?;
+        after = events.last().map(|event| event.sequence);
+        offload::blocking(|| events.into_iter().try_for_each(|event| archive.write(&Piece::Event(event))))?;
     }
+    store.amounts(None).await?.into_iter().try_for_each(|amount| archive.write(&Piece::Amount(amount)))?;
+    archive.write(&Piece::LastEvent(last))?;
+    archive.write(&Piece::End(store.key.mac("backup", &archive.hash.clone().finalize())))?;
+    let mut file = archive.file.into_inner().map_err(|error| unwritable(error.into_error()))?;
+    file.rewind().map(|()| file).map_err(unwritable)
 }
 
 /// Checks the whole backup first, and writes only to a store that holds no workspace.

@@ -16,64 +16,62 @@ use std::time::UNIX_EPOCH;
 
 const AUDIT_PAGE: usize = 1000;
 
-impl Store {
-    pub(super) async fn migrate(self: &Arc<Self>) -> StoreResult<()> {
-        loop {
-            let state = self.state();
-            let Some(workspace) =
-                state.workspace.get(Workspace::ID).filter(|workspace| workspace.format < FORMAT)
-            else {
-                return Ok(());
-            };
-            let texts = self.skill_texts_by_name(&state).await?;
-            let quarantines = self.quarantines_on_record(&state).await?;
-            let migrated = self.transact(|change| {
-                // Another replica wrote meanwhile, so the texts must be read again.
-                if change.sequence == state.sequence {
-                    type_skill_ids(change, &state, &texts);
-                    tie_holds_to_grants(change);
-                    note_quarantines(change, &quarantines);
-                    change.put(Workspace::ID, Workspace { format: FORMAT, ..Workspace::clone(workspace) });
-                }
-                Ok::<(), StoreError>(())
-            });
-            migrated.await?;
-        }
-    }
-
-    /// Format 1 kept who quarantined a server, and why, only in the audit trail.
-    async fn quarantines_on_record(&self, state: &State) -> StoreResult<BTreeMap<String, Quarantine>> {
-        let is_quarantined = |name: &str| {
-            state.servers.get(name).is_some_and(|record| record.pin.status() == SchemaStatus::Quarantined)
+pub(super) async fn migrate(store: &Arc<Store>) -> StoreResult<()> {
+    loop {
+        let state = store.state();
+        let Some(workspace) =
+            state.workspace.get(Workspace::ID).filter(|workspace| workspace.format < FORMAT)
+        else {
+            return Ok(());
         };
-        let mut found = BTreeMap::new();
-        if !state.servers.keys().any(|name| is_quarantined(name)) {
-            return Ok(found);
-        }
-        let mut next = 1;
-        loop {
-            let rows = self.backend.audit(next, true, AUDIT_PAGE).await?;
-            let Some((last, _)) = rows.last() else { return Ok(found) };
-            next = last + 1;
-            let entries = rows.iter().filter_map(|(_, json)| serde_json::from_slice::<AuditEntry>(json).ok());
-            for entry in entries.filter(|entry| {
-                entry.action == <&str>::from(AuditAction::ServerQuarantine) && is_quarantined(&entry.subject)
-            }) {
-                found.insert(entry.subject.clone(), quarantine_in(entry));
+        let texts = skill_texts_by_name(store, &state).await?;
+        let quarantines = quarantines_on_record(store, &state).await?;
+        let migrated = store.transact(|change| {
+            // Another replica wrote meanwhile, so the texts must be read again.
+            if change.sequence == state.sequence {
+                type_skill_ids(change, &state, &texts);
+                tie_holds_to_grants(change);
+                note_quarantines(change, &quarantines);
+                change.put(Workspace::ID, Workspace { format: FORMAT, ..Workspace::clone(workspace) });
             }
-        }
+            Ok::<(), StoreError>(())
+        });
+        migrated.await?;
     }
+}
 
-    /// A deleted skill has no text.
-    async fn skill_texts_by_name(&self, state: &State) -> StoreResult<BTreeMap<String, Vec<u8>>> {
-        let mut texts = BTreeMap::new();
-        for name in state.skills.keys() {
-            let blob = text_blob(name);
-            let text = self.backend.blob(&blob).await?.and_then(|sealed| self.key.open(&blob, &sealed).ok());
-            texts.extend(text.map(|text| (name.clone(), text)));
-        }
-        Ok(texts)
+/// Format 1 kept who quarantined a server, and why, only in the audit trail.
+async fn quarantines_on_record(store: &Store, state: &State) -> StoreResult<BTreeMap<String, Quarantine>> {
+    let is_quarantined = |name: &str| {
+        state.servers.get(name).is_some_and(|record| record.pin.status() == SchemaStatus::Quarantined)
+    };
+    let mut found = BTreeMap::new();
+    if !state.servers.keys().any(|name| is_quarantined(name)) {
+        return Ok(found);
     }
+    let mut next = 1;
+    loop {
+        let rows = store.backend.audit(next, true, AUDIT_PAGE).await?;
+        let Some((last, _)) = rows.last() else { return Ok(found) };
+        next = last + 1;
+        let entries = rows.iter().filter_map(|(_, json)| serde_json::from_slice::<AuditEntry>(json).ok());
+        for entry in entries.filter(|entry| {
+            entry.action == <&str>::from(AuditAction::ServerQuarantine) && is_quarantined(&entry.subject)
+        }) {
+            found.insert(entry.subject.clone(), quarantine_in(entry));
+        }
+    }
+}
+
+/// A deleted skill has no text.
+async fn skill_texts_by_name(store: &Store, state: &State) -> StoreResult<BTreeMap<String, Vec<u8>>> {
+    let mut texts = BTreeMap::new();
+    for name in state.skills.keys() {
+        let blob = text_blob(name);
+        let text = store.backend.blob(&blob).await?.and_then(|sealed| store.key.open(&blob, &sealed).ok());
+        texts.extend(text.map(|text| (name.clone(), text)));
+    }
+    Ok(texts)
 }
 
 /// Format 1 kept servers, their tools and named skills under bare names.

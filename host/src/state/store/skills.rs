@@ -57,12 +57,10 @@ impl Transaction {
     }
 }
 
-impl Store {
-    pub async fn skill_text(&self, id: &SkillId) -> StoreResult<Vec<u8>> {
-        let blob = text_blob(&id.key());
-        let opened = self.key.open(&blob, &self.blob(&blob).await?);
-        opened.map_err(|_| StoreError::Damaged(format!("the text of {id} does not open")))
-    }
+pub async fn skill_text(store: &Store, id: &SkillId) -> StoreResult<Vec<u8>> {
+    let blob = text_blob(&id.key());
+    let opened = store.key.open(&blob, &store.blob(&blob).await?);
+    opened.map_err(|_| StoreError::Damaged(format!("the text of {id} does not open")))
 }
 
 pub(super) fn text_blob(key: &str) -> String {

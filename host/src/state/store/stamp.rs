@@ -1,6 +1,5 @@
 //! Who last changed a record. Its version lets the next change say what it was based on.
 
-use super::Transaction;
 use callgate_core::Millis;
 use serde::{Deserialize, Serialize};
 
@@ -15,14 +14,12 @@ pub struct Stamp {
 }
 
 impl Stamp {
+    pub(super) fn new(by: &str, action: &str, at: Millis) -> Self {
+        let version = u64::from_le_bytes(crate::base::seal::random());
+        Self { version, by: by.to_owned(), action: action.to_owned(), at }
+    }
+
     pub fn version(&self) -> String {
         format!("{:016x}", self.version)
-    }
-}
-
-impl Transaction {
-    pub fn stamp(&self, by: &str, action: &str) -> Stamp {
-        let version = u64::from_le_bytes(crate::base::seal::random());
-        Stamp { version, by: by.to_owned(), action: action.to_owned(), at: self.now }
     }
 }

@@ -1,8 +1,13 @@
 //! A set of changes that are decided together and land together.
 
+use super::announcements::MOST_WAITING;
 use super::{AuditEntry, Record, Row, State, Workspace};
+use crate::base::config::Topic;
 use crate::base::seal::Key;
+use crate::base::seal::random_id;
+use crate::state::store::Announcement;
 use crate::state::store::AuditAction;
+use crate::state::store::Stamp;
 use callgate_core::Millis;
 use std::sync::Arc;
 
@@ -74,6 +79,20 @@ impl Transaction {
 
     pub fn delete_blob(&mut self, id: String) {
         self.change.blobs.push((id, None));
+    }
+
+    pub fn stamp(&self, by: &str, action: &str) -> Stamp {
+        Stamp::new(by, action, self.now)
+    }
+
+    pub fn announce(&mut self, topic: Topic, subject: &str, text: &str, data: serde_json::Value) {
+        let oldest = self.announcements.iter().min_by_key(|(_, announcement)| announcement.time);
+        if let Some(oldest) =
+            oldest.filter(|_| self.announcements.len() >= MOST_WAITING).map(|(id, _)| id.clone())
+        {
+            self.delete::<Announcement>(&oldest);
+        }
+        self.put(&random_id("msg"), Announcement::new(topic, self.now, subject, text, data));
     }
 
     /// Adds an entry to the audit chain.

@@ -15,26 +15,34 @@ pub struct FrontMatter {
     pub subagent: Option<String>,
 }
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum FrontMatterError {
+    #[error("the file is empty")]
+    Empty,
+    #[error("the front matter has no closing `---`")]
+    Unclosed,
+    #[error("the front matter is not YAML: {0}")]
+    NotYaml(String),
+}
+
 impl FrontMatter {
     /// A file with no front matter has an empty one.
-    pub fn read(text: &str) -> Result<Self, String> {
+    pub fn read(text: &str) -> Result<Self, FrontMatterError> {
         if text.trim().is_empty() {
-            return Err("the file is empty".into());
+            return Err(FrontMatterError::Empty);
         }
         let mut lines = text.trim_start().lines();
         if lines.next().is_none_or(|first| first.trim_end() != "---") {
             return Ok(Self::default());
         }
-        let length = lines
-            .clone()
-            .position(|line| line.trim_end() == "---")
-            .ok_or("the front matter has no closing `---`")?;
+        let length =
+            lines.clone().position(|line| line.trim_end() == "---").ok_or(FrontMatterError::Unclosed)?;
         let lines: Vec<&str> = lines.take(length).collect();
         let parse = |yaml: String| serde_saphyr::from_str::<Option<Map<String, Value>>>(&yaml);
         // Agents accept a bare value such as `description: Use when: ...`, which YAML does not.
         let fields = parse(lines.join("\n"))
             .or_else(|error| parse(quote_bare_values(&lines)).map_err(|_| error))
-            .map_err(|error| format!("the front matter is not YAML: {}", error.without_snippet()))?
+            .map_err(|error| FrontMatterError::NotYaml(error.without_snippet().to_string()))?
             .unwrap_or_default();
         let field = |name: &str| {
             fields
