@@ -1,7 +1,8 @@
 //! `cargo bench`: the gateway's CPU per call beside nginx, and the other figures of `docs/performance.md`.
-//! Name parts to run only those: `cargo bench -- targets sandbox paths operations replicas`. It needs Linux and nginx.
+//! Name parts to run only those: `cargo bench -- targets sandbox paths budgets operations replicas`. It needs Linux and nginx.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod budgets;
 mod load;
 mod mocks;
 mod operations;
@@ -27,10 +28,11 @@ fn main() {
         return;
     }
     let named: Vec<&String> = arguments.iter().filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, fn()); 6] = [
+    let parts: [(&str, fn()); 7] = [
         ("targets", targets::run),
         ("sandbox", sandbox::run),
         ("paths", paths::run),
+        ("budgets", budgets::run),
         ("operations", operations::run),
         ("replicas", replicas::run),
         ("soak", soak::run),

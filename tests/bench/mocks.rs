@@ -11,10 +11,10 @@ pub const LARGE: &str = "tool1";
 pub const STREAMED: &str = "tool2";
 
 /// Each result, after the text that tells its request.
-struct Results(Vec<(String, String)>);
+pub struct Results(Vec<(String, String)>);
 
 impl Results {
-    fn new(tools: usize) -> Self {
+    pub fn new(tools: usize) -> Self {
         let text =
             |text: &str| json!({ "content": [{ "type": "text", "text": text }], "resultType": "complete" });
         let greeting = json!({
@@ -31,7 +31,7 @@ impl Results {
     }
 
     /// None for a notification.
-    fn answer(&self, request: &[u8]) -> Option<String> {
+    pub fn answer(&self, request: &[u8]) -> Option<String> {
         let opening = &request[..request.len().min(120)];
         let (_, result) = self.0.iter().find(|(sign, _)| find(opening, sign.as_bytes()).is_some())?;
         let id = wire::number_at(&opening[find(opening, b"\"id\":")? + 5..]);

@@ -233,8 +233,19 @@ impl Process {
     }
 
     pub fn resident_mib(&self) -> f64 {
+        self.status_mib("VmRSS:")
+    }
+
+    /// The most that was resident since this was last asked.
+    pub fn take_peak_mib(&self) -> f64 {
+        let peak = self.status_mib("VmHWM:");
+        std::fs::write(format!("/proc/{}/clear_refs", self.pid()), "5").unwrap();
+        peak
+    }
+
+    fn status_mib(&self, field: &str) -> f64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        status.split("VmRSS:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap()
+        status.split(field).nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap()
             / 1024.0
     }
 

@@ -88,7 +88,7 @@ impl Server {
         let script = self.script.lock().unwrap().clone();
         let (id, params, is_modern) = (&message["id"], &message["params"], script.revision == MODERN);
         if let Some(answers) = script.answers.get(method).filter(|_| params["inputResponses"].is_null()) {
-            return play(answers, &message, peer);
+            return self.play(answers, &message, peer);
         }
         let capabilities = json!({ "tools": { "listChanged": true }, "prompts": {}, "resources": { "subscribe": true }, "logging": {}, "completions": {} });
         let outcome = match (method, script.on_discover.as_deref()) {
@@ -139,6 +139,25 @@ impl Server {
         });
     }
 
+    fn play(&self, answers: &[Value], request: &Value, peer: &mut dyn Peer) {
+        let (response, before) = answers.split_last().unwrap();
+        let token = request["params"]["_meta"]["progressToken"].to_string();
+        for message in before {
+            peer.send(&message.to_string().replace("\"TOKEN\"", &token));
+            message.get("id").and_then(|id| self.answer_to(id));
+        }
+        let mut response = response.clone();
+        response["id"] = request["id"].clone();
+        peer.respond(&response.to_string());
+    }
+
+    fn answer_to(&self, id: &Value) -> Option<Value> {
+        let waiting = |answers: &mut HashMap<String, Value>| !answers.contains_key(&id.to_string());
+        let waited =
+            self.answered.wait_timeout_while(self.answers.lock().unwrap(), Duration::from_secs(20), waiting);
+        waited.unwrap().0.remove(&id.to_string())
+    }
+
     fn call(&self, text: &str, message: &Value, is_modern: bool, peer: &mut dyn Peer) -> Option<Value> {
         let (params, arguments) = (&message["params"], &message["params"]["arguments"]);
         let say = |text: &str| Some(json!({ "content": [{ "type": "text", "text": text }] }));
@@ -185,13 +204,7 @@ impl Server {
                 }
                 let id = json!(format!("q{}", message["id"]));
                 peer.send(&json!({ "jsonrpc": "2.0", "id": id, "method": question["method"], "params": question["params"] }).to_string());
-                let waiting = |answers: &mut HashMap<String, Value>| !answers.contains_key(&id.to_string());
-                let mut answers = self
-                    .answered
-                    .wait_timeout_while(self.answers.lock().unwrap(), Duration::from_secs(20), waiting)
-                    .unwrap()
-                    .0;
-                let answer = answers.remove(&id.to_string())?;
+                let answer = self.answer_to(&id)?;
                 return say(&answer.get("result").unwrap_or(&answer["error"]).to_string());
             }
             "log" => {
@@ -227,15 +240,6 @@ impl Server {
         }
         None
     }
-}
-
-fn play(answers: &[Value], request: &Value, peer: &mut dyn Peer) {
-    let (response, before) = answers.split_last().unwrap();
-    let token = request["params"]["_meta"]["progressToken"].to_string();
-    before.iter().for_each(|message| peer.send(&message.to_string().replace("\"TOKEN\"", &token)));
-    let mut response = response.clone();
-    response["id"] = request["id"].clone();
-    peer.respond(&response.to_string());
 }
 
 fn page(key: &str, items: &[Value], size: usize, params: &Value) -> Value {

@@ -220,6 +220,10 @@ impl Relay {
             .iter()
             .filter(|_| !reply.status.is_success())
             .fold(text, |text, id| text.replacen("\"id\":null", &format!("\"id\":{id}"), 1));
+        // Only a request may get a response.
+        if message.id.is_none() && message.method.is_some() && !text.is_empty() {
+            bail!("the gateway refused a notification: {text}");
+        }
         if !text.is_empty() {
             self.print(text).await;
         }

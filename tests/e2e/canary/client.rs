@@ -29,7 +29,9 @@ impl Client {
             "mcp-param-unknown",
         ];
         http.headers.extend(headers.map(|name| (name.to_owned(), MARKER.to_owned())));
-        let mut bridge = is_stdio.then(|| gateway.home.command(&["connect", "notes"]).spawn().unwrap());
+        let mut bridge = is_stdio.then(|| {
+            gateway.home.command(&["connect", "notes"]).stderr(std::process::Stdio::null()).spawn().unwrap()
+        });
         let output = bridge.as_mut().map(|bridge| BufReader::new(bridge.stdout.take().unwrap()).lines());
         let incoming = Box::new(output.into_iter().flatten().map_while(Result::ok));
         let mut client = Self { revision, http, bridge, incoming };

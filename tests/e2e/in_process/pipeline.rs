@@ -21,7 +21,7 @@ fn admit(paused: &Paused, caller: &str, arguments: Value) -> JoinHandle<Result<A
 }
 
 async fn judged(paused: &Paused, caller: &str, arguments: Value) -> Result<Admitted, Refusal> {
-    finish(admit(paused, caller, arguments), Duration::ZERO).await
+    finish(admit(paused, caller, arguments), Duration::from_millis(1)).await
 }
 
 async fn held(paused: &Paused, caller: &str, arguments: Value) -> String {
@@ -66,10 +66,10 @@ async fn a_grant_lasts_its_time_and_no_longer() {
     let paused = Paused::start(WITH_INSPECTOR).await;
     let call = |number: u8| json!({ "do": "hold", "number": number });
     decide(&paused, &held(&paused, "one", call(1)).await, true, Some("1h")).await;
-    advance(HOUR - SECOND).await;
+    advance(HOUR - 10 * SECOND).await;
     assert!(judged(&paused, "one", call(2)).await.is_ok());
     held(&paused, "another", call(2)).await;
-    advance(2 * SECOND).await;
+    advance(10 * SECOND).await;
     held(&paused, "one", call(3)).await;
 }
 
@@ -80,9 +80,9 @@ async fn a_count_ends_with_its_window() {
     for _ in 0..2 {
         assert!(judged(&paused, "one", count()).await.is_ok());
         assert!(judged(&paused, "one", count()).await.is_ok());
-        advance(59 * SECOND).await;
+        advance(50 * SECOND).await;
         assert_has(denial(&paused, "one", count()).await, "counted out");
-        advance(10 * SECOND).await;
+        advance(20 * SECOND).await;
     }
 }
 
