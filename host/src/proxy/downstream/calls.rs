@@ -153,7 +153,11 @@ impl Relay<'_> {
             match crossing {
                 Ok(Crossing::Notice(notice)) => Box::pin(self.forward(&flight.receipt, notice)).await,
                 Ok(Crossing::Question { id, feature, params }) => {
-                    let params = Box::pin(self.released(&mut flight.receipt, params)).await?;
+                    let params = Box::pin(self.released(&mut flight.receipt, params)).await;
+if params.is_err() {
+Box::pin(flight.exchange.decline(id, &denial("the question was withheld"))).await;
+}
+let params = params?;
                     asked += 1;
                     if asked > MOST_QUESTIONS || !self.may_ask(feature) || !client.can(feature) {
                         Box::pin(flight.exchange.decline(id, &unable(feature))).await;
