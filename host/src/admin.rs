@@ -5,8 +5,7 @@ mod metrics;
 mod openapi;
 pub mod routes;
 
-use crate::api::error::ApiError;
-use crate::api::error::require;
+use crate::api::error::{ApiError, require};
 use crate::api::precondition::Precondition;
 use crate::base::config::Bytes;
 use crate::base::listener::{self, Handler, Response, problem};

@@ -48,7 +48,8 @@ impl App {
         let (key, store) = workspace::open(&config).await?;
         let agents = Listener::bind(config.listen, config.tls.as_ref()).await?;
         let operators = Listener::bind(config.admin_listen, config.admin_tls.as_ref()).await?;
-        (config.listen, config.admin_listen) = (agents.address, operators.address);
+        config.listen = agents.address;
+        config.admin_listen = operators.address;
         let config = Arc::new(config);
 
         let sandbox = Sandbox::new(Sandbox::own_program(), config.cache_dir(), &key)?;

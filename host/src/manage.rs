@@ -11,19 +11,16 @@ pub mod skills;
 pub mod webhooks;
 pub mod workspace;
 
-use crate::api::error::ApiError;
-use crate::api::error::ApiResult;
+use crate::api::error::{ApiError, ApiResult};
 use crate::base::config::Config;
 use crate::base::egress::Egress;
 use crate::engine::pipeline::Pipeline;
 use crate::engine::registry::Published;
 use crate::engine::sandbox::Sandbox;
 use crate::manage::servers::logins::keeper::Keeper;
-use crate::proxy::upstream::UpstreamServices;
-use crate::proxy::upstream::Upstreams;
+use crate::proxy::upstream::{UpstreamServices, Upstreams};
 use crate::state::identity::Identity;
-use crate::state::store::Store;
-use crate::state::store::Transaction;
+use crate::state::store::{Store, Transaction};
 use std::sync::Arc;
 
 /// The actor of what the gateway does by itself.

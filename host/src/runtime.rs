@@ -13,16 +13,14 @@ mod sink;
 pub mod status;
 pub mod supervisor;
 
-use crate::api::error::ApiResult;
-use crate::api::error::invalid;
+use crate::api::error::{ApiResult, invalid};
 use crate::api::workspace::ReplicaView;
 use crate::base::config::Config;
 use crate::base::egress::Egress;
 use crate::base::listener::Problem;
 use crate::base::traces::Tracer;
 use crate::engine::pipeline::Pipeline;
-use crate::engine::registry::Published;
-use crate::engine::registry::Registry;
+use crate::engine::registry::{Published, Registry};
 use crate::engine::sandbox::Sandbox;
 use crate::manage::Context;
 use crate::manage::skills::detect;

@@ -13,7 +13,7 @@ const REQUEST_BYTES: usize = 8_000_000;
 const MOST_VALUES: usize = 690_000;
 const LOAD_TIME: Duration = Duration::from_secs(12);
 const MIB: f64 = (1 << 20) as f64;
-/// The tools that the server answers with 10 and 30 MiB, or never, and the one that is held.
+/// The tools that `heavy` answers with 10 and 30 MiB, or never, and the one of `notes` that is held.
 const TEN: &str = "tool3";
 const THIRTY: &str = "tool4";
 const HUNG: &str = "tool5";
@@ -28,11 +28,13 @@ enum Manner {
 type Requests = fn(&Process) -> Vec<String>;
 
 pub fn run() {
-    let mut rig = Rig::new(10);
-    rig.upstream = rig.runtime.block_on(upstream());
+    let rig = Rig::new(10);
+    // A thread of its own, so that making large replies holds up no other server.
+    let elsewhere = Rig::new(10);
+    let heavy_port = elsewhere.runtime.block_on(upstream());
     println!("| One request of 8 MB | Answer | Peak above idle, in times its size |\n|---|---|---|");
     for (shape, value) in shapes() {
-        let gateway = gateway(&rig);
+        let gateway = gateway(&rig, heavy_port);
         let arguments = format!(r#"{{"value":{value}}}"#);
         exchange(&gateway, &gateway.call("tool0", &workload::arguments(200_000))[0]);
         gateway.take_peak_mib();
@@ -72,7 +74,7 @@ pub fn run() {
         "\n| Load | Peak | Another caller's slowest 200 KB call | Back within 50 MiB of idle |\n|---|---|---|---|"
     );
     for (name, manner, requests) in loads {
-        let gateway = gateway(&rig);
+        let gateway = gateway(&rig, heavy_port);
         let idle = gateway.resident_mib();
         let slowest = beside_load(&gateway, &requests(&gateway), &manner).as_secs_f64();
         let ended = Instant::now();
@@ -137,18 +139,21 @@ async fn upstream() -> u16 {
     .await
 }
 
-fn gateway(rig: &Rig) -> Process {
+fn gateway(rig: &Rig, heavy_port: u16) -> Process {
     let mut rules = workload::rules(20, 1, "audit");
     rules["rules"]
         .as_array_mut()
         .unwrap()
         .push(json!({ "tool_name_glob": format!("*.{HELD}"), "verdict": "pending_approval" }));
-    let tables = "[servers.notes.headers]\nauthorization = 'Bearer own-key-of-the-server'".to_owned();
+    let tables = format!(
+        "[servers.heavy]\nurl = 'http://127.0.0.1:{heavy_port}/'\nheaders.authorization = 'Bearer own-key-of-the-server'"
+    );
     rig.gateway(&Setup { top: "approval_wait = '0s'".into(), tables, more_workers: 1, ..Setup::with(rules) })
 }
 
 fn calls(gateway: &Process, count: usize, tool: &str, value: &str) -> Vec<String> {
-    vec![gateway.call(tool, &format!(r#"{{"value":{value}}}"#))[0].clone(); count]
+    let server = if tool == THIRTY { "heavy" } else { "notes" };
+    vec![load::request(&gateway.key(), server, "tools/call", tool, &format!(r#"{{"value":{value}}}"#)); count]
 }
 
 fn scripts(gateway: &Process) -> Vec<String> {
@@ -157,7 +162,7 @@ fn scripts(gateway: &Process) -> Vec<String> {
 }
 
 fn legacy_call(id: usize, tool: &str) -> Value {
-    json!({ "jsonrpc": "2.0", "id": id, "method": "tools/call", "params": { "name": format!("notes__{tool}") } })
+    json!({ "jsonrpc": "2.0", "id": id, "method": "tools/call", "params": { "name": format!("heavy__{tool}") } })
 }
 
 fn in_session(gateway: &Process, messages: impl IntoIterator<Item = Value>) -> Vec<String> {

@@ -1,56 +1,27 @@
 //! The one table of the API. The router and the OpenAPI document both read it.
 
-use crate::api::access::NewKey;
-use crate::api::access::SecretValue;
-use crate::api::activity::EventFilter;
-use crate::api::activity::OverviewRequest;
-use crate::api::approvals::Decision;
-use crate::api::approvals::HoldFilter;
-use crate::api::error::ApiError;
-use crate::api::error::ApiResult;
-use crate::api::logins::LoginFinish;
-use crate::api::logins::LoginStart;
-use crate::api::logins::Whose;
-use crate::api::packs::NewRevocation;
-use crate::api::packs::PackEdit;
+use crate::api::access::{NewKey, SecretValue};
+use crate::api::activity::{EventFilter, OverviewRequest};
+use crate::api::approvals::{Decision, HoldFilter};
+use crate::api::error::{ApiError, ApiResult};
+use crate::api::logins::{LoginFinish, LoginStart, Whose};
+use crate::api::packs::{NewRevocation, PackEdit};
 use crate::api::paging::Paging;
-use crate::api::policies::PolicyEdit;
-use crate::api::policies::Promotion;
-use crate::api::policies::Rollback;
+use crate::api::policies::{PolicyEdit, Promotion, Rollback};
 use crate::api::precondition::Precondition;
-use crate::api::servers::ProbeRequest;
-use crate::api::servers::Reason;
-use crate::api::servers::SchemaApproval;
-use crate::api::servers::ServerEdit;
-use crate::api::skills::SkillApproval;
-use crate::api::skills::SkillEdit;
-use crate::api::skills::WaiverRequest;
-use crate::api::trials::ReplayRequest;
-use crate::api::trials::Trial;
+use crate::api::servers::{ProbeRequest, Reason, SchemaApproval, ServerEdit};
+use crate::api::skills::{SkillApproval, SkillEdit, WaiverRequest};
+use crate::api::trials::{ReplayRequest, Trial};
 use crate::api::workspace::NewWorkspaceKey;
 use crate::base::config::WebhookConfig;
 use crate::base::listener::{self, Response};
-use crate::manage::access::keys;
-use crate::manage::access::secrets;
-use crate::manage::access::sessions;
-use crate::manage::activity::events;
-use crate::manage::activity::insights;
-use crate::manage::approvals;
-use crate::manage::packs;
+use crate::manage::access::{keys, secrets, sessions};
+use crate::manage::activity::{events, insights};
 use crate::manage::packs::trust;
-use crate::manage::policies;
-use crate::manage::policies::replay;
-use crate::manage::policies::trial;
-use crate::manage::policies::views;
-use crate::manage::servers;
-use crate::manage::servers::drift;
-use crate::manage::servers::logins;
-use crate::manage::skills;
-use crate::manage::webhooks;
-use crate::manage::workspace;
-use crate::runtime::Runtime;
-use crate::runtime::reload;
-use crate::runtime::status;
+use crate::manage::policies::{replay, trial, views};
+use crate::manage::servers::{drift, logins};
+use crate::manage::{approvals, packs, policies, servers, skills, webhooks, workspace};
+use crate::runtime::{Runtime, reload, status};
 use crate::state::auth::Principal;
 use crate::state::store::{PublisherKey, Role};
 use callgate_core::json::Document;
@@ -230,8 +201,11 @@ impl Route {
                 Ok(listener::file(workspace::backup(&asked.runtime.context, &asked.actor).await?))
             })
         };
-        let (method, role, summary) = (Method::GET, Role::Admin, "Download the whole workspace");
-        let (status, input) = (StatusCode::OK, Nothing::json_schema);
+        let method = Method::GET;
+        let role = Role::Admin;
+        let summary = "Download the whole workspace";
+        let status = StatusCode::OK;
+        let input = Nothing::json_schema;
         Self { method, path: "backup", role, summary, status, input, output: None, run: Box::new(run) }
     }
 

@@ -2,8 +2,7 @@
 
 use crate::base::clock::timestamp;
 use crate::base::config::Period;
-use crate::state::store::KeyRecord;
-use crate::state::store::Role;
+use crate::state::store::{KeyRecord, Role};
 use callgate_core::globs::Globs;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -44,7 +43,8 @@ impl KeyView {
     pub fn of(name: &str, record: &KeyRecord) -> Self {
         let KeyRecord { role, owner, groups, servers, tools, created_at, expires_at, revoked, .. } =
             record.clone();
-        let (created_at, expires_at) = (timestamp(created_at), expires_at.map(timestamp));
+        let created_at = timestamp(created_at);
+        let expires_at = expires_at.map(timestamp);
         Self {
             id: name.to_owned(),
             name: name.to_owned(),

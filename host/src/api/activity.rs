@@ -1,12 +1,10 @@
 //! Events, totals and anomalies.
 
-use crate::state::journal::EventKind;
-use crate::state::journal::Shadowed;
+use crate::state::journal::{EventKind, Shadowed};
 use crate::state::store::Outcome;
 use callgate_core::activity::AnomalyKind;
 use callgate_core::json::Shared;
-use callgate_core::verdict::PolicyFinding;
-use callgate_core::verdict::Verdict;
+use callgate_core::verdict::{PolicyFinding, Verdict};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;

@@ -2,9 +2,7 @@
 
 use crate::base::clock::timestamp;
 use crate::base::config::Period;
-use callgate_core::approval::HoldState;
-use callgate_core::approval::TimedGrant;
-use callgate_core::approval::describe_coverage;
+use callgate_core::approval::{HoldState, TimedGrant, describe_coverage};
 use callgate_core::json::Shared;
 use callgate_core::skill::scan::Finding;
 use callgate_core::verdict::Ground;

@@ -5,8 +5,7 @@ use crate::base::listener::Problem;
 use crate::base::oauth::OauthError;
 use crate::engine::packs::PackError;
 use crate::state::auth::Principal;
-use crate::state::store::Role;
-use crate::state::store::StoreError;
+use crate::state::store::{Role, StoreError};
 use callgate_core::skill::SkillError;
 use hyper::StatusCode;
 

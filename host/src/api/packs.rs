@@ -1,19 +1,13 @@
 //! Packs, and whom they are trusted from.
 
-use crate::base::config::Bindings;
-use crate::base::config::Capability;
-use crate::base::config::PolicyMode;
-use crate::base::config::Revoked;
-use crate::base::config::Risk;
+use crate::base::config::{Bindings, Capability, PolicyMode, Revoked, Risk};
 use crate::engine::packs::Manifest;
 use callgate_core::digest::Digest;
 use callgate_core::globs::Globs;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Map;
-use serde_json::Value;
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use serde_json::{Map, Value};
+use std::collections::{BTreeMap, BTreeSet};
 
 /// What is left out stays as it is.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]

@@ -1,7 +1,6 @@
 //! Lists, a page at a time.
 
-use crate::api::error::ApiResult;
-use crate::api::error::invalid;
+use crate::api::error::{ApiResult, invalid};
 use base64::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -53,7 +52,8 @@ impl Paging {
         let mut rest = sorted
             .into_iter()
             .skip_while(|(key, _)| after.as_deref().is_some_and(|after| key.as_ref().as_bytes() <= after));
-        let (mut items, mut last) = (Vec::new(), None);
+        let mut items = Vec::new();
+        let mut last = None;
         for (key, value) in rest.by_ref().take(self.limit()) {
             items.push(view(key.as_ref(), value));
             last = Some(key);

@@ -1,9 +1,6 @@
 //! Policies and their revisions.
 
-use crate::base::config::Capability;
-use crate::base::config::PolicyLimits;
-use crate::base::config::PolicyMode;
-use crate::base::config::Selector;
+use crate::base::config::{Capability, PolicyLimits, PolicyMode, Selector};
 use crate::state::store::PolicySpec;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,6 @@
 //! The version that a change was based on, as `If-Match` and `If-None-Match` give it.
 
-use crate::api::error::ApiError;
-use crate::api::error::ApiResult;
+use crate::api::error::{ApiError, ApiResult};
 use crate::base::clock::timestamp;
 use crate::state::store::Stamp;
 

@@ -1,20 +1,15 @@
 //! Servers, and reviews of their definitions.
 
 use crate::base::clock::{now, timestamp};
-use crate::base::config::OnDrift;
-use crate::base::config::TransportKind;
-use crate::base::config::{Credentials, ServerConfig};
+use crate::base::config::{Credentials, OnDrift, ServerConfig, TransportKind};
 use crate::engine::registry::{Closure, Listing, LoginState, Server};
 use crate::state::store::{AuthMode, ServerRecord};
-use callgate_core::baseline::Ignore;
-use callgate_core::baseline::SchemaStatus;
-use callgate_core::baseline::ToolFilter;
 use callgate_core::baseline::diff::Change;
+use callgate_core::baseline::{Ignore, SchemaStatus, ToolFilter};
 use callgate_core::digest::Digest;
 use callgate_core::mcp::Revision;
-use callgate_core::skill::Manifest;
-use callgate_core::skill::Mode;
 use callgate_core::skill::scan::Finding;
+use callgate_core::skill::{Manifest, Mode};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -87,7 +82,9 @@ pub enum Health {
 
 impl ServerView {
     pub(crate) fn of(server: &Server) -> Self {
-        let (now, pin, outage) = (now(), &server.record.pin, server.vitals.outage());
+        let now = now();
+        let pin = &server.record.pin;
+        let outage = server.vitals.outage();
         let closure = server.closure(now);
         let registration = server.record.registration.as_ref().filter(|_| !server.declared);
         Self {

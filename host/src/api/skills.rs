@@ -1,21 +1,12 @@
 //! Skill records, and decisions about them.
 
 use crate::base::clock::timestamp;
-use crate::state::store::SkillRecord;
-use crate::state::store::State;
+use crate::state::store::{SkillRecord, State};
 use callgate_core::digest::Digest;
-use callgate_core::skill::Assessment;
-use callgate_core::skill::Kind;
-use callgate_core::skill::Manifest;
-use callgate_core::skill::Mode;
-use callgate_core::skill::Origin;
-use callgate_core::skill::Part;
-use callgate_core::skill::SkillId;
-use callgate_core::skill::Waiver;
+use callgate_core::skill::{Assessment, Kind, Manifest, Mode, Origin, Part, SkillId, Waiver};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Map;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct SkillView {

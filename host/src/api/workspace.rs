@@ -1,16 +1,14 @@
 //! The gateway as a whole.
 
 use crate::api::servers::ServerView;
-use crate::base::config::Period;
-use crate::base::config::Topic;
+use crate::base::config::{Period, Topic};
 use crate::state::store::Role;
 use callgate_core::baseline::Posture;
 use callgate_core::verdict::Verdict;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 #[derive(Serialize, Deserialize, JsonSchema)]

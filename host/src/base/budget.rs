@@ -199,7 +199,8 @@ impl Ledger {
     /// Changes a caller's account, and closes it if nothing is left in it.
     fn edit(&mut self, caller: &str, change: impl FnOnce(&mut Account)) {
         let Some(account) = self.accounts.get_mut(caller) else { return };
-        let (held, waiting) = (account.held, account.queue.len());
+        let held = account.held;
+        let waiting = account.queue.len();
         change(account);
         self.used -= held - account.held;
         self.waiting -= waiting - account.queue.len();

@@ -6,8 +6,7 @@ mod events;
 mod fetch;
 mod guard;
 
-use crate::base::budget::OverBudget;
-use crate::base::budget::ReplyRoom;
+use crate::base::budget::{OverBudget, ReplyRoom};
 use bytes::Bytes;
 pub use dial::Egress;
 pub use events::{Decoder, EventStream, ServerEvent};

@@ -69,7 +69,8 @@ impl Listener {
     /// New connections get the new certificate.
     pub fn load_certificate(&self, tls: Option<&TlsConfig>) -> Result<(), TlsError> {
         let Some(TlsConfig { cert, key }) = tls else { return Ok(()) };
-        let (chain, private) = (crate::base::tls::certificates(cert)?, crate::base::tls::private_key(key)?);
+        let chain = crate::base::tls::certificates(cert)?;
+        let private = crate::base::tls::private_key(key)?;
         let builder = rustls::ServerConfig::builder_with_provider(crate::base::tls::provider());
         let config = builder
             .with_safe_default_protocol_versions()
@@ -85,7 +86,8 @@ impl Listener {
 
     /// Serves until `stop`, and then until the requests under way have been answered.
     pub async fn serve(self: Arc<Self>, handler: Arc<impl Handler>, stop: CancellationToken) {
-        let (graceful, room) = (GracefulShutdown::new(), Arc::new(Semaphore::new(MOST_CONNECTIONS)));
+        let graceful = GracefulShutdown::new();
+        let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
         let accept = async || (Arc::clone(&room).acquire_owned().await, self.socket.accept().await);
         while let Some((place, accepted)) = stop.run_until_cancelled(accept()).await {
             let Ok((stream, peer)) =
@@ -97,7 +99,9 @@ impl Listener {
             let _ = stream.set_nodelay(true);
             #[cfg(target_os = "linux")]
             let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(WRITE_TIMEOUT));
-            let (handler, watcher, tls) = (Arc::clone(&handler), graceful.watcher(), self.tls.load_full());
+            let handler = Arc::clone(&handler);
+            let watcher = graceful.watcher();
+            let tls = self.tls.load_full();
             tokio::spawn(async move {
                 let _place = place;
                 let Some(tls) = tls else { return converse(stream, peer, handler, watcher).await };

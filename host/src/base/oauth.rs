@@ -156,7 +156,8 @@ impl<'a> Caller<'a> {
             wanted["scope"] = scopes.join(" ").into();
         }
         let answer = self.send(&url, Outbound::json(wanted.to_string())).await?;
-        let (status, answer) = (answer.status, answer.json());
+        let status = answer.status;
+        let answer = answer.json();
         let field = |name: &str| answer[name].as_str().map(str::to_owned);
         let id =
             field("client_id").ok_or_else(|| failed(format!("registering a client got HTTP {status}")))?;

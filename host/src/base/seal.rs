@@ -41,7 +41,8 @@ pub struct Unsealable;
 
 impl Key {
     pub fn new(bytes: [u8; 32]) -> Self {
-        let (mac, salt) = (hmac::Key::new(hmac::HMAC_SHA256, &bytes), random());
+        let mac = hmac::Key::new(hmac::HMAC_SHA256, &bytes);
+        let salt = random();
         Self { bytes, cipher: subkey(&mac, &salt), mac, salt, sealed: AtomicU64::new(0) }
     }
 

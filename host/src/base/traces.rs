@@ -1,8 +1,7 @@
 //! W3C trace context, and spans on their way to an OTLP collector. A full queue drops spans, so
 //! that a dead collector never slows a call.
 
-use crate::base::egress::EgressError;
-use crate::base::egress::{Egress, Guard, Outbound};
+use crate::base::egress::{Egress, EgressError, Guard, Outbound};
 use crate::base::seal::random;
 use parking_lot::Mutex;
 use serde_json::{Value, json};

@@ -160,7 +160,8 @@ impl Api {
 
     /// Every page of a list, as one.
     pub async fn list(&self, path: &str) -> Result<Answer> {
-        let (mut items, mut cursor) = (Vec::new(), String::new());
+        let mut items = Vec::new();
+        let mut cursor = String::new();
         loop {
             let page = self
                 .get(&format!("{path}{}limit=1000{cursor}", if path.contains('?') { '&' } else { '?' }))

@@ -3,8 +3,7 @@
 use super::api::{Api, segment};
 use super::output::{self, BOLD, DIM, paint, safe, state};
 use super::{Global, Outcome};
-use crate::api::approvals::Decision;
-use crate::api::approvals::HoldView;
+use crate::api::approvals::{Decision, HoldView};
 use crate::base::config::Period;
 use callgate_core::approval::HoldState;
 use callgate_core::verdict::Source;

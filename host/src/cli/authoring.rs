@@ -4,15 +4,12 @@ use super::api::Api;
 use super::output::{self, BOLD, DIM, GREEN, RED, YELLOW, paint, safe, state};
 use super::workbench::{Choice, Workbench};
 use super::{Global, Outcome};
-use crate::api::trials::Explanation;
-use crate::api::trials::Trial;
+use crate::api::trials::{Explanation, Trial};
 use crate::api::workspace::DiscoveredTool;
 use crate::base::config::Source;
 use crate::engine::packs::folder;
 use crate::engine::pipeline::judge_subject;
-use crate::manage::policies::cases::Case;
-use crate::manage::policies::cases::Moment;
-use crate::manage::policies::cases::TestFile;
+use crate::manage::policies::cases::{Case, Moment, TestFile};
 use anyhow::{Context, Result, bail};
 use callgate_core::json::Shared;
 use serde_json::json;
@@ -84,7 +81,8 @@ impl Check {
             }
             None => {}
         }
-        let (workbench, config) = (Workbench::chosen(global, &self.choice, None).await?, global.load()?);
+        let workbench = Workbench::chosen(global, &self.choice, None).await?;
+        let config = global.load()?;
         let tools: Vec<String> = match Api::if_running(global, &config)? {
             Some(api) => api
                 .list("discovered-tools")
@@ -261,18 +259,20 @@ impl Test {
         for case in &cases {
             let subject = case.subject(&policies, false).await;
             for policy in policies.iter().filter(|policy| policy.judges(&subject.tool, &subject.principal)) {
-                let (started, mut times, mut cost) = (Instant::now(), Vec::new(), (0, 0));
+                let started = Instant::now();
+                let mut times = Vec::new();
+                let mut cost = (0, 0);
                 while times.len() < 3 || started.elapsed() < BENCH_TIME {
-                    let (fresh, before) =
-                        (Arc::new(subject.with_arguments(subject.arguments.value.clone())), Instant::now());
+                    let fresh = Arc::new(subject.with_arguments(subject.arguments.value.clone()));
+                    let before = Instant::now();
                     let run = policy.evaluate(&fresh).await;
                     times.push(before.elapsed());
                     cost = (run.fuel, run.memory);
                 }
                 times.sort();
-                let (limits, micros) = (&policy.spec.limits, |rank: usize| {
-                    (times[times.len() * rank / 100].as_secs_f64() * 1e7).round() / 10.0
-                });
+                let limits = &policy.spec.limits;
+                let micros =
+                    |rank: usize| (times[times.len() * rank / 100].as_secs_f64() * 1e7).round() / 10.0;
                 rows.push(json!({
                     "test": case.name.as_ref().unwrap_or(&case.tool), "policy": policy.name,
                     "median_us": micros(50), "p99_us": micros(99), "time_limit": limits.timeout,

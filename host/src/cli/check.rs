@@ -63,7 +63,8 @@ impl Check {
         }
         let locked = config.lock.as_deref().map(Lock::read).transpose()?.map(|lock| lock.servers);
         let workbench = Workbench::of_config(&config).await?;
-        let (mut servers, mut tools) = (Vec::new(), Vec::new());
+        let mut servers = Vec::new();
+        let mut tools = Vec::new();
         match &api {
             _ if self.offline => {}
             Some(api) => {
@@ -84,8 +85,8 @@ impl Check {
                     .filter_map(|(name, record)| Some((name.clone(), record.pin.baseline()?.clone())));
                 let approved: BTreeMap<_, _> = locked.clone().unwrap_or_else(|| stored.collect());
                 for (name, found) in super::server::probe_directly(&config, &approved).await? {
-                    let (own, record) =
-                        (&config.servers[&name], state.servers.get(&name).cloned().unwrap_or_default());
+                    let own = &config.servers[&name];
+                    let record = state.servers.get(&name).cloned().unwrap_or_default();
                     let lens = Lens {
                         tools: own.tools.clone(),
                         ignore: own.ignore.clone(),

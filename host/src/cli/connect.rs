@@ -69,7 +69,8 @@ impl Connect {
             output: Mutex::new(tokio::io::stdout()),
         });
         relay.link().await?;
-        let (mut input, mut line) = (BufReader::with_capacity(64 << 10, tokio::io::stdin()), Vec::new());
+        let mut input = BufReader::with_capacity(64 << 10, tokio::io::stdin());
+        let mut line = Vec::new();
         let (mut tasks, mut modern, mut listening) =
             (JoinSet::new(), HashMap::<String, AbortHandle>::new(), None);
         while (&mut input).take(MOST_BYTES as u64 + 1).read_until(b'\n', &mut line).await? > 0 {
@@ -109,8 +110,8 @@ impl Connect {
                     }
                 }
                 _ => {
-                    let (relay, key) =
-                        (Arc::clone(&relay), message.id.clone().filter(|_| message.version.is_some()));
+                    let relay = Arc::clone(&relay);
+                    let key = message.id.clone().filter(|_| message.version.is_some());
                     modern.extend(key.zip(Some(tasks.spawn(async move { relay.forward(&message).await }))));
                 }
             }
@@ -143,7 +144,8 @@ impl Outgoing {
         let Ok(document) = Document::outline(text.clone(), 3) else {
             return Self { text, ..Self::default() };
         };
-        let (root, params) = (document.root(), document.root().get("params"));
+        let root = document.root();
+        let params = document.root().get("params");
         let method = root.string("method").map(String::from);
         Self {
             id: Message::id(root).filter(|_| method.is_some()).map(|id| id.raw().to_owned()),

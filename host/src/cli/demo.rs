@@ -6,18 +6,15 @@ use super::Outcome;
 use super::local::Link;
 use super::output::{BOLD, DIM, paint, safe, state};
 use crate::api::activity::EventFilter;
-use crate::api::approvals::Decision;
-use crate::api::approvals::HoldFilter;
-use crate::api::servers::ProbeRequest;
-use crate::api::servers::SchemaApproval;
+use crate::api::approvals::{Decision, HoldFilter};
+use crate::api::servers::{ProbeRequest, SchemaApproval};
 use crate::app::App;
 use crate::base::config::{Config, LogFormat};
 use crate::base::listener::Listener;
 use crate::manage::access::keys::AGENT_FILE;
 use crate::manage::activity::events;
-use crate::manage::approvals;
-use crate::manage::servers;
 use crate::manage::servers::drift;
+use crate::manage::{approvals, servers};
 use crate::state::auth::{self, Principal};
 use crate::state::store::Role;
 use anyhow::{Context, Result};
@@ -45,8 +42,8 @@ struct Tour<'a> {
 impl Demo {
     pub async fn run(self) -> Outcome {
         crate::base::log::start(LogFormat::Text, tracing::Level::ERROR);
-        let (notes, folder) =
-            (Arc::new(Notes::default()), tempfile::Builder::new().prefix("callgate-demo-").tempdir()?);
+        let notes = Arc::new(Notes::default());
+        let folder = tempfile::Builder::new().prefix("callgate-demo-").tempdir()?;
         let sample = Listener::bind(([127, 0, 0, 1], 0).into(), None).await?;
         let path = folder.path().join("callgate.toml");
         std::fs::write(&path, include_str!("../../templates/demo.toml").replace("{{url}}", &sample.url()))?;
@@ -106,7 +103,8 @@ impl Tour<'_> {
     }
 
     async fn rug_pull(&self, notes: &Notes) -> Result<()> {
-        let (context, operator) = (&self.app.runtime.context, &self.operator);
+        let context = &self.app.runtime.context;
+        let operator = &self.operator;
         say!("\n{}", paint(BOLD, "A rug pull: the server rewrites a description after it was approved"));
         notes.is_poisoned.store(true, Relaxed);
         servers::probe_server(context, operator, "notes", ProbeRequest::default()).await?;
@@ -140,7 +138,8 @@ impl Tour<'_> {
             .await
             .map(|mut page| page.items.pop())
         };
-        let (name, before) = (format!("notes__{tool}"), latest().await?.map(|event| event.id));
+        let name = format!("notes__{tool}");
+        let before = latest().await?.map(|event| event.id);
         let own = json!({ meta::VERSION: Revision::MODERN.name(), meta::CAPABILITIES: {} });
         let request = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": name, "arguments": arguments, "_meta": own } });
         let outbound = self

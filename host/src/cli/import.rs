@@ -46,12 +46,15 @@ impl Import {
             say!("{done} {}. Its servers are still in {}.", safe(path.display()), safe(file.path.display()));
             return Ok(true);
         }
-        let (client, config) = (ClientFile::read(&path)?, file.config()?);
+        let client = ClientFile::read(&path)?;
+        let config = file.config()?;
         let entries = client.entries();
         if entries.is_empty() {
             bail!("{} has no MCP servers under `mcpServers`, `servers` or `mcp_servers`", path.display());
         }
-        let (mut secrets, mut rewrites, mut report) = (Vec::new(), Vec::new(), Vec::new());
+        let mut secrets = Vec::new();
+        let mut rewrites = Vec::new();
+        let mut report = Vec::new();
         let mut claimed = BTreeSet::new();
         for entry in &entries {
             let taken = match convert::convert(entry, client.client) {

@@ -3,13 +3,10 @@
 use super::api::{Answer, Api, segment};
 use super::output::{self};
 use super::{Global, LOCAL, Outcome};
-use crate::api::access::KeyView;
-use crate::api::access::NewKey;
-use crate::api::access::SecretValue;
+use crate::api::access::{KeyView, NewKey, SecretValue};
 use crate::api::paging::Paging;
 use crate::api::workspace::NewWorkspaceKey;
-use crate::base::config::NOT_UTF8;
-use crate::base::config::{Config, Period};
+use crate::base::config::{Config, NOT_UTF8, Period};
 use crate::manage::access::secrets;
 use crate::state::store::Role;
 use anyhow::{Context, Result};
@@ -113,7 +110,8 @@ impl SecretCommand {
             Self::Set { name } => (name, Some(read_secret()?)),
             Self::Remove { name } => (name, None),
             Self::RotateKey { given } => {
-                let (api, key) = (Api::connect(global)?, given.then(read_secret).transpose()?);
+                let api = Api::connect(global)?;
+                let key = given.then(read_secret).transpose()?;
                 let rotated = api.for_a_person()?.post("workspace_key", &NewWorkspaceKey { key }).await?;
                 return api.print_done(
                     &rotated,

@@ -90,7 +90,8 @@ pub async fn start(config: &Config) -> Result<Presence> {
         .stderr(log)
         .spawn()
         .context("cannot start the gateway")?;
-    let (started, mut ended) = (Instant::now(), None);
+    let started = Instant::now();
+    let mut ended = None;
     loop {
         if let Some(presence) = Presence::find(&config.data_dir) {
             return Ok(presence);

@@ -3,8 +3,7 @@
 use super::api::{Api, segment};
 use super::output::{self, DIM, paint, state};
 use super::{Global, Outcome};
-use crate::api::activity::EventFilter;
-use crate::api::activity::EventView;
+use crate::api::activity::{EventFilter, EventView};
 use crate::api::paging::Page;
 use crate::state::store::AuditReport;
 use anyhow::Result;
@@ -84,8 +83,8 @@ impl Events {
                 false => page.items.iter().rev().for_each(print_event),
             });
         }
-        (self.filter.after, self.filter.limit) =
-            (print_page(&page.0, true, global.json)?.or(Some("0".into())), Some(1000));
+        self.filter.after = print_page(&page.0, true, global.json)?.or(Some("0".into()));
+        self.filter.limit = Some(1000);
         loop {
             let page = api.get(&format!("events?{}", serde_urlencoded::to_string(&self.filter)?)).await?;
             match print_page(&page.0, false, global.json)? {

@@ -132,7 +132,8 @@ pub fn ask(question: &str) -> Result<String> {
 /// The terminal does not show what is typed.
 pub fn ask_unseen(question: &str) -> Result<String> {
     use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
-    let (shown, mut hidden) = (tcgetattr(std::io::stdin())?, tcgetattr(std::io::stdin())?);
+    let shown = tcgetattr(std::io::stdin())?;
+    let mut hidden = tcgetattr(std::io::stdin())?;
     hidden.local_modes = (hidden.local_modes - LocalModes::ECHO) | LocalModes::ECHONL;
     tcsetattr(std::io::stdin(), OptionalActions::Now, &hidden)?;
     let typed = ask(question);

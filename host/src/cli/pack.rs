@@ -117,7 +117,8 @@ impl PackCommand {
                 (summary(&pack), format!("Wrote {}", path.display()))
             }
             Self::Verify { file, key } => {
-                let (key, signed) = (public_key(&key)?, fetch(global, &file).await?);
+                let key = public_key(&key)?;
+                let signed = fetch(global, &file).await?;
                 key.verify(&signed.bytes, &Signature::parse(signed.signature.as_deref())?)?;
                 let pack = Pack::read(signed.bytes)?;
                 pack.manifest.check_fit(crate::base::clock::now())?;
@@ -177,7 +178,8 @@ fn keygen(name: &Path, no_password: bool) -> Result<(Value, String)> {
         .context(secret_file.display().to_string())?;
     write(&public_file, public.as_bytes())?;
     let key = PublicKey::parse(&public)?;
-    let (secret_file, public_file) = (secret_file.display(), public_file.display());
+    let secret_file = secret_file.display();
+    let public_file = public_file.display();
     let sentence =
         format!("Made key {}. Keep {secret_file} secret, and give {public_file} to operators.", key.id());
     Ok((json!({ "id": key.id(), "key": key.base64() }), sentence))

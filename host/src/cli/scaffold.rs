@@ -100,7 +100,8 @@ impl Build {
             .folder
             .canonicalize()
             .with_context(|| format!("there is no folder {}", self.folder.display()))?;
-        let (wit, output) = (format!("{VENDORED}/wit"), folder.join("policy.wasm"));
+        let wit = format!("{VENDORED}/wit");
+        let output = folder.join("policy.wasm");
         let Some(entry) =
             ["Cargo.toml", "app.py", "policy.js"].into_iter().find(|entry| folder.join(entry).exists())
         else {

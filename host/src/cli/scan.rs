@@ -87,7 +87,8 @@ impl Scan {
 fn scan_path(path: &Path, is_named: bool) -> Option<Scanned> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let extension = path.extension().map(|extension| extension.to_string_lossy().to_ascii_lowercase());
-    let (mut shown, mut folder) = (path.to_owned(), None);
+    let mut shown = path.to_owned();
+    let mut folder = None;
     let content = match extension.as_deref() {
         _ if path.is_dir() => {
             shown = Some(path.join("SKILL.md")).filter(|file| file.exists()).unwrap_or(shown);

@@ -6,13 +6,9 @@ mod login;
 use super::api::{Api, segment};
 use super::output::{self, BOLD, DIM, GREEN, RED, paint, safe};
 use super::{Global, Outcome};
-use crate::api::servers::ApprovalEffect;
-use crate::api::servers::DiffView;
-use crate::api::servers::ProbeRequest;
-use crate::api::servers::SchemaApproval;
-use crate::api::servers::ServerEdit;
-use crate::api::servers::ServerView;
-use crate::api::servers::{ApprovedServer, Reason};
+use crate::api::servers::{
+    ApprovalEffect, ApprovedServer, DiffView, ProbeRequest, Reason, SchemaApproval, ServerEdit, ServerView,
+};
 use crate::base::config::Source;
 use crate::state::store::AuthMode;
 use anyhow::Result;
@@ -248,14 +244,16 @@ fn print_effect(effect: &ApprovalEffect) {
 
 async fn review(api: &Api, name: &str, mut exclude: Vec<String>, yes: bool) -> Outcome {
     let at = |action: &str| format!("mcp_servers/{}/{action}", segment(name));
-    let probed: ServerView = api.post(&at("probe"), &ProbeRequest::default()).await?.read()?;
+    let probed = api.post(&at("probe"), &ProbeRequest::default()).await?;
     let diff: DiffView = api.get(&at("diff")).await?.read()?;
     if !api.prints_json {
         print_diff(&diff);
     }
     let is_verified = diff.schema_status == SchemaStatus::Verified;
     if is_verified && exclude.is_empty() || diff.live_digest.is_none() {
-        probed.attention.iter().for_each(|attention| say!("{}", safe(attention)));
+        api.print(&probed, |server: ServerView| {
+            server.attention.iter().for_each(|attention| say!("{}", safe(attention)))
+        })?;
         return Ok(diff.live_digest.is_some());
     }
     if !yes && !ask_to_approve(&diff, &mut exclude)? {

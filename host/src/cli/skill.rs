@@ -3,11 +3,7 @@
 use super::api::{Answer, Api, segment};
 use super::output::{self, BOLD, DIM, name_of, paint, safe, state};
 use super::{Global, Outcome};
-use crate::api::skills::SkillApproval;
-use crate::api::skills::SkillEdit;
-use crate::api::skills::SkillText;
-use crate::api::skills::SkillView;
-use crate::api::skills::WaiverRequest;
+use crate::api::skills::{SkillApproval, SkillEdit, SkillText, SkillView, WaiverRequest};
 use crate::base::config::Source;
 use crate::manage::skills::folders;
 use anyhow::{Result, bail};
@@ -175,6 +171,9 @@ async fn review(api: &Api, skill: &SkillView, yes: bool) -> Outcome {
         print_skill(skill);
     }
     if skill.mode == Mode::Allow || !yes && !output::confirm(&format!("Approve {}?", skill.name))? {
+        if api.prints_json {
+            output::json_of(skill)?;
+        }
         return Ok(skill.mode == Mode::Allow);
     }
     api.print_done(&approve(api, skill).await?, format!("Approved {}.", skill.name))

@@ -3,8 +3,7 @@
 use super::api::{Api, segment};
 use super::output::{self};
 use super::{Global, Outcome};
-use crate::api::packs::NewRevocation;
-use crate::api::packs::RevocationView;
+use crate::api::packs::{NewRevocation, RevocationView};
 use crate::state::store::PublisherKey;
 use serde_json::Value;
 

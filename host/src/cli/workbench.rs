@@ -10,8 +10,7 @@ use crate::engine::registry::Policy;
 use crate::engine::sandbox::{Fault, Sandbox};
 use crate::manage::packs::prepare;
 use crate::manage::policies::cases::TestFile;
-use crate::manage::policies::modules::DEFAULTS;
-use crate::manage::policies::modules::Draft;
+use crate::manage::policies::modules::{DEFAULTS, Draft};
 use anyhow::{Result, bail};
 use callgate_core::globs::Globs;
 use etcetera::BaseStrategy;
@@ -42,7 +41,8 @@ pub struct Workbench {
 
 impl Workbench {
     pub async fn of_config(config: &Config) -> Result<Self> {
-        let (mut drafts, mut candidates) = (Vec::new(), Vec::new());
+        let mut drafts = Vec::new();
+        let mut candidates = Vec::new();
         for (name, policy) in config.policies.iter().filter(|(_, policy)| policy.enabled) {
             let mut draft = Draft::declared(name, policy, config)?;
             if policy.pack.is_some() {
@@ -79,7 +79,8 @@ impl Workbench {
         choice: &Choice,
         tests: Option<(&Source, &TestFile)>,
     ) -> Result<Self> {
-        let (config, folder) = (global.load()?, tests.map_or(Path::new("."), |(source, _)| source.folder()));
+        let config = global.load()?;
+        let folder = tests.map_or(Path::new("."), |(source, _)| source.folder());
         let beside = |name: &str| Some(folder.join(name)).filter(|file| file.exists());
         let mut draft = Draft::named("rules");
         let (written_module, written_settings) =
@@ -130,8 +131,8 @@ impl Workbench {
             None => {}
         }
         // An author tries a policy with all that an operator could grant it.
-        (draft.spec.grants, draft.spec.mode) =
-            ([Capability::State, Capability::Results].into(), PolicyMode::Enforce);
+        draft.spec.grants = [Capability::State, Capability::Results].into();
+        draft.spec.mode = PolicyMode::Enforce;
         let module = module.as_deref().or(written_module).unwrap_or("builtin:rules");
         let origin = match settings {
             Some(file) => format!("{module} with {}", file.display()),

@@ -134,7 +134,8 @@ impl Manifest {
     /// Whether this build, at this time, may install it.
     pub fn check_fit(&self, now: Millis) -> Packed<()> {
         let own = |version: &str| Version::parse(version).expect("the build's own versions are valid");
-        let (host, wit) = (own(env!("CARGO_PKG_VERSION")), own(WIT));
+        let host = own(env!("CARGO_PKG_VERSION"));
+        let wit = own(WIT);
         if !VersionReq::parse(&self.wit).is_ok_and(|wanted| wanted.matches(&wit)) {
             return Err(refusal(format!("it needs callgate:policy@{}, and this build has {wit}", self.wit)));
         }

@@ -11,8 +11,7 @@ mod inert;
 mod lane;
 pub mod prepare;
 
-use crate::base::budget::Allowance;
-use crate::base::budget::Budget;
+use crate::base::budget::{Allowance, Budget};
 use crate::base::config::{Capability, PolicyLimits};
 use crate::base::offload;
 use crate::base::seal::Key;

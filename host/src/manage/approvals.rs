@@ -1,21 +1,13 @@
 //! Deciding held calls, and the timed grants that spare a reviewer the next ones.
 
-use crate::api::approvals::Decision;
-use crate::api::approvals::GrantView;
-use crate::api::approvals::HoldFilter;
-use crate::api::approvals::HoldView;
-use crate::api::error::ApiError;
-use crate::api::error::ApiResult;
-use crate::api::error::invalid;
-use crate::api::error::not_found;
-use crate::api::paging::Page;
-use crate::api::paging::Paging;
+use crate::api::approvals::{Decision, GrantView, HoldFilter, HoldView};
+use crate::api::error::{ApiError, ApiResult, invalid, not_found};
+use crate::api::paging::{Page, Paging};
 use crate::base::clock::{now, timestamp};
 use crate::base::config::Period;
 use crate::manage::Context;
 use crate::state::auth::Principal;
-use crate::state::store::AuditAction;
-use crate::state::store::Transaction;
+use crate::state::store::{AuditAction, Transaction};
 use callgate_core::approval::{Hold, HoldState, Review, ReviewError, describe_coverage};
 use callgate_core::json::Shared;
 use callgate_core::skill::SkillId;
@@ -29,7 +21,8 @@ const LISTED_ARGUMENT_BYTES: usize = 64 << 10;
 
 /// Newest first.
 pub async fn holds(context: &Context, filter: HoldFilter) -> ApiResult<Page<HoldView>> {
-    let (state, now) = (context.store.state(), now());
+    let state = context.store.state();
+    let now = now();
     let wanted =
         state.holds.values().filter(|hold| filter.state.is_none_or(|wanted| hold.state(now) == wanted));
     let sorted: std::collections::BTreeMap<_, _> =

@@ -4,14 +4,8 @@ pub mod fit;
 pub mod prepare;
 pub mod trust;
 
-use crate::api::error::ApiError;
-use crate::api::error::ApiResult;
-use crate::api::error::invalid;
-use crate::api::error::not_found;
-use crate::api::error::require;
-use crate::api::packs::Fit;
-use crate::api::packs::PackEdit;
-use crate::api::packs::PackReport;
+use crate::api::error::{ApiError, ApiResult, invalid, not_found, require};
+use crate::api::packs::{Fit, PackEdit, PackReport};
 use crate::api::policies::PolicyView;
 use crate::api::precondition::Precondition;
 use crate::base::clock::now;
@@ -19,16 +13,13 @@ use crate::base::config::{Config, ConfigError, PolicyConfig, PolicyMode, Risk};
 use crate::base::offload;
 use crate::engine::packs::trust::Trust;
 use crate::engine::packs::{self, Pack, Signed, overrides};
-use crate::manage::Context;
 use crate::manage::packs::prepare::Choices;
-use crate::manage::policies;
-use crate::manage::policies::check_grants;
 use crate::manage::policies::modules::Draft;
-use crate::manage::policies::revisions;
 use crate::manage::policies::revisions::Loaded;
+use crate::manage::policies::{check_grants, revisions};
+use crate::manage::{Context, policies};
 use crate::state::auth::Principal;
-use crate::state::store::AuditAction;
-use crate::state::store::{PackUse, PolicyRevision, PolicySpec, Role};
+use crate::state::store::{AuditAction, PackUse, PolicyRevision, PolicySpec, Role};
 use base64::prelude::*;
 use callgate_core::digest::Digest;
 
@@ -53,7 +44,8 @@ pub async fn put_pack(
         require(actor, Role::Admin)?;
     }
     let turn = revisions::take_turn(context, name, based_on).await?;
-    let (accepted, current) = (edit.accept.clone(), live_spec(context, name));
+    let accepted = edit.accept.clone();
+    let current = live_spec(context, name);
     let (loaded, report) = edited_pack(context, name, edit).await?;
     if !report.obstacles.is_empty() {
         return Err(ApiError::Conflict(packs::refusal(report.obstacles.join("; ")).0));
@@ -92,7 +84,8 @@ pub(crate) async fn declared_pack(
     config: &Config,
 ) -> Result<Draft, ConfigError> {
     let fault = |error: ApiError| config.source.fault(&format!("/policies/{name}/pack"), error);
-    let (state, current) = (context.store.state(), live_spec(context, name));
+    let state = context.store.state();
+    let current = live_spec(context, name);
     let trust = Trust { config, state: &state };
     let installed = current.as_ref().and_then(|spec| spec.pack.as_ref());
     let installed = installed.filter(|installed| Some(installed.digest) == policy.digest);
@@ -108,7 +101,8 @@ pub(crate) async fn declared_pack(
         Some(_) if is_distrusted && let Ok(anew) = fetch().await => Ok(anew),
         Some(installed) => installed_pack(context, installed).await,
     };
-    let (verified, base) = (verified.map_err(fault)?, Draft::declared(name, policy, config)?);
+    let verified = verified.map_err(fault)?;
+    let base = Draft::declared(name, policy, config)?;
     let choices = Choices::declared(policy, &base);
     let draft = prepare::draft(&verified.pack, &verified.signer, base.clone(), &choices);
     let draft = draft.map_err(|error| fault(error.into()))?;
@@ -128,7 +122,9 @@ pub(crate) async fn declared_pack(
 
 async fn edited_pack(context: &Context, name: &str, edit: PackEdit) -> ApiResult<(Loaded, PackReport)> {
     crate::base::config::check_name(name).map_err(invalid)?;
-    let (config, state, current) = (context.config(), context.store.state(), live_spec(context, name));
+    let config = context.config();
+    let state = context.store.state();
+    let current = live_spec(context, name);
     let brings_file = edit.pack.is_some();
     if state.policies.get(name).is_some_and(|record| record.declared) {
         return Err(context.declared_in_file("policy", name));
@@ -184,7 +180,8 @@ async fn examine(
     current: Option<&PolicySpec>,
     config: &Config,
 ) -> ApiResult<(Loaded, PackReport)> {
-    let (manifest, state) = (&pack.manifest, context.store.state());
+    let manifest = &pack.manifest;
+    let state = context.store.state();
     let installed = current.and_then(|spec| spec.pack.as_ref());
     let is_installed = installed.is_some_and(|installed| installed.digest == pack.digest);
     let tests_passed = if is_installed {
@@ -193,8 +190,8 @@ async fn examine(
         prepare::test(&context.loader.sandbox, pack, &base.spec.limits, None).await?
     };
     let loaded = revisions::load(context, prepare::draft(pack, signer, base, choices)?).await?;
-    let (orphans, granted) =
-        (overrides::apply(&pack.settings, &choices.overrides, &choices.disable).1, &loaded.draft.spec.grants);
+    let orphans = overrides::apply(&pack.settings, &choices.overrides, &choices.disable).1;
+    let granted = &loaded.draft.spec.grants;
 
     let mut risks = Vec::new();
     if let Some(history) = state.packs.get(&manifest.id()).filter(|_| !is_installed) {

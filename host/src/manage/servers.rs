@@ -5,20 +5,12 @@ pub mod launch;
 pub mod logins;
 pub mod observation;
 
-use crate::api::error::ApiError;
-use crate::api::error::ApiResult;
-use crate::api::error::invalid;
-use crate::api::error::not_found;
-use crate::api::paging::Page;
-use crate::api::paging::Paging;
+use crate::api::error::{ApiError, ApiResult, invalid, not_found};
+use crate::api::paging::{Page, Paging};
 use crate::api::precondition::Precondition;
-use crate::api::servers::Health;
-use crate::api::servers::ProbeRequest;
-use crate::api::servers::QuarantineView;
-use crate::api::servers::ServerEdit;
-use crate::api::servers::ServerView;
-use crate::api::servers::declared_auth;
-use crate::api::servers::shown_endpoint;
+use crate::api::servers::{
+    Health, ProbeRequest, QuarantineView, ServerEdit, ServerView, declared_auth, shown_endpoint,
+};
 use crate::base::clock::{now, timestamp};
 use crate::base::config::{OauthConfig, ServerConfig};
 use crate::base::egress::Guard;
@@ -28,8 +20,7 @@ use crate::manage::access::secrets;
 use crate::manage::servers::drift::QUARANTINED;
 use crate::manage::skills::scanning::sync_server_skill;
 use crate::state::auth::Principal;
-use crate::state::store::AuditAction;
-use crate::state::store::{AuthMode, Registration, ServerRecord, SkillRecord, Transaction};
+use crate::state::store::{AuditAction, AuthMode, Registration, ServerRecord, SkillRecord, Transaction};
 use callgate_core::mcp::names;
 use callgate_core::skill::SkillId;
 use serde_json::json;
@@ -282,7 +273,8 @@ fn edited(
         auth: None,
         query: None,
     });
-    let (origin_before, mode_before) = (next.origin(), next.auth_mode);
+    let origin_before = next.origin();
+    let mode_before = next.auth_mode;
     let is_new = |endpoint: &&String| next.config.url.is_none() || **endpoint != shown_endpoint(&next.config);
     if let Some(endpoint) = edit.endpoint.as_ref().filter(is_new) {
         let url = crate::base::config::web_url(endpoint)

@@ -1,25 +1,17 @@
 //! Webhooks: who is told, the signature of the Standard Webhooks specification, and the callback.
 
-use crate::api::approvals::Decision;
-use crate::api::approvals::HoldView;
-use crate::api::error::ApiError;
-use crate::api::error::ApiResult;
-use crate::api::error::invalid;
-use crate::api::error::not_found;
-use crate::api::paging::Page;
-use crate::api::paging::Paging;
+use crate::api::approvals::{Decision, HoldView};
+use crate::api::error::{ApiError, ApiResult, invalid, not_found};
+use crate::api::paging::{Page, Paging};
 use crate::api::workspace::WebhookView;
 use crate::base::clock::now;
-use crate::base::config::ExpandError;
-use crate::base::config::{SECRET_PREFIX, WebhookConfig, signing_key, web_url};
+use crate::base::config::{ExpandError, SECRET_PREFIX, WebhookConfig, signing_key, web_url};
 use crate::base::egress::Guard;
 use crate::base::seal;
-use crate::manage::Context;
 use crate::manage::access::secrets;
-use crate::manage::approvals;
+use crate::manage::{Context, approvals};
 use crate::state::auth::Principal;
-use crate::state::store::AuditAction;
-use crate::state::store::{Role, WebhookRecord};
+use crate::state::store::{AuditAction, Role, WebhookRecord};
 use base64::prelude::*;
 use ring::hmac;
 use serde::Deserialize;
@@ -163,7 +155,8 @@ pub async fn decide_by_callback(
 
 /// Each with its variables filled in and its seal opened, or why that failed.
 pub fn all_webhooks(context: &Context) -> BTreeMap<String, Result<WebhookConfig, ExpandError>> {
-    let (config, state) = (context.config(), context.store.state());
+    let config = context.config();
+    let state = context.store.state();
     let stored = state.webhooks.iter().map(|(name, record)| {
         let opened = context.store.key.open_text(&format!("webhook {name}"), &record.sealed).ok();
         (

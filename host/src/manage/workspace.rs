@@ -1,15 +1,12 @@
 //! The workspace as a whole: backups, and its key.
 
-use crate::api::error::ApiError;
-use crate::api::error::ApiResult;
-use crate::api::error::invalid;
+use crate::api::error::{ApiError, ApiResult, invalid};
 use crate::api::workspace::NewWorkspaceKey;
 use crate::base::seal::{self, Key};
 use crate::manage::Context;
 use crate::state::auth::Principal;
 use crate::state::store;
-use crate::state::store::AuditAction;
-use crate::state::store::{StoreError, Workspace};
+use crate::state::store::{AuditAction, StoreError, Workspace};
 use crate::state::workspace::{KEY_FILE, KEY_VARIABLE, NEXT_KEY_FILE, secret_variable};
 use serde_json::json;
 
@@ -34,7 +31,8 @@ pub async fn rotate_workspace_key(
     actor: &Principal,
     new: NewWorkspaceKey,
 ) -> ApiResult<()> {
-    let (_turn, config) = (context.loader.turn.lock().await, context.config());
+    let _turn = context.loader.turn.lock().await;
+    let config = context.config();
     let has_own_file = secret_variable(KEY_VARIABLE).is_ok_and(|key| key.is_none());
     if new.key.is_none() && (!has_own_file || config.store.is_some()) {
         return Err(ApiError::Conflict(format!(

@@ -1,18 +1,14 @@
 //! The tasks that run for as long as the gateway does.
 
 use crate::api::error::ApiResult;
-use crate::base::config::Config;
-use crate::base::config::ExpandError;
 use crate::base::config::watch::Watcher;
+use crate::base::config::{Config, ExpandError};
 use crate::base::listener::Listener;
 use crate::manage::access::secrets;
 use crate::manage::activity::insights;
 use crate::manage::skills::detect;
-use crate::runtime::Gateway;
-use crate::runtime::Runtime;
-use crate::runtime::reload;
-use crate::runtime::replicas;
-use crate::runtime::sink;
+use crate::proxy::downstream::Gateway;
+use crate::runtime::{Runtime, reload, replicas, sink};
 use std::time::Duration;
 
 const TIDY_EVERY: Duration = Duration::from_secs(10);
@@ -66,6 +62,8 @@ pub async fn tidy(runtime: &Runtime, gateway: &Gateway) {
         })
         .await;
         gateway.tidy();
+        // The allocator gives memory back only while it is in use, which an idle gateway's is not.
+        mimalloc::collect(true);
         if let Err(error) = drop_expired(runtime).await {
             tracing::error!("cannot drop what has expired: {error}");
         }
@@ -113,7 +111,8 @@ pub async fn sweep(runtime: &Runtime) {
 }
 
 pub async fn drop_expired(runtime: &Runtime) -> ApiResult<()> {
-    let (now, events) = (crate::base::clock::now(), runtime.context.config().events.clone());
+    let now = crate::base::clock::now();
+    let events = runtime.context.config().events.clone();
     runtime.context.pipeline.counters.forget_expired(now);
     if replicas::leads(runtime, |_| true) {
         runtime.context.store.expire(now, events.max_age.millis(), events.max_size.0 as u64).await?;

@@ -1,28 +1,18 @@
 //! What the config file declares, loaded and ready to be committed.
 
 use crate::api::error::ApiResult;
-use crate::base::config::ConfigError;
 use crate::base::config::lock::Lock;
-use crate::manage::CONFIG;
-use crate::manage::Context;
-use crate::manage::packs;
-use crate::manage::policies::revisions;
-use crate::manage::policies::revisions::dropping_unused_blobs;
-use crate::manage::skills::scanning::sync_server_skill;
-use crate::state::store::AuditAction;
-use crate::state::store::ServerRecord;
-use crate::state::store::Workspace;
-use callgate_core::baseline::Fingerprint;
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
-
-use crate::base::config::Config;
+use crate::base::config::{Config, ConfigError};
 use crate::manage::policies::modules::{DEFAULTS, Draft};
-use crate::manage::policies::revisions::Loaded;
+use crate::manage::policies::revisions;
+use crate::manage::policies::revisions::{Loaded, dropping_unused_blobs};
 use crate::manage::servers::launch::server_configs;
-use crate::state::store::PolicyRecord;
-use crate::state::store::Transaction;
+use crate::manage::skills::scanning::sync_server_skill;
+use crate::manage::{CONFIG, Context, packs};
+use crate::state::store::{AuditAction, PolicyRecord, ServerRecord, Transaction, Workspace};
+use callgate_core::baseline::Fingerprint;
 use serde_json::json;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 const KEPT_CONFIGS: usize = 20;
@@ -59,10 +49,8 @@ impl WantedConfig {
             if policies.is_some() && context.store.shared().is_some() {
                 note_applied(change, digest);
             }
-            let (file, keys) = (
-                config.source.path.display().to_string(),
-                earlier.map(|earlier| config.changed_keys(earlier)),
-            );
+            let file = config.source.path.display().to_string();
+            let keys = earlier.map(|earlier| config.changed_keys(earlier));
             if earlier.is_some() || !changed.is_empty() {
                 let action =
                     if earlier.is_some() { AuditAction::ConfigReload } else { AuditAction::ConfigLoad };

@@ -3,13 +3,10 @@
 
 use crate::api::error::ApiResult;
 use crate::base::clock::{now, timestamp};
-use crate::base::config::ExpandError;
-use crate::base::config::{Topic, WebhookConfig, web_url};
-use crate::base::egress::EgressError;
-use crate::base::egress::{Guard, Outbound};
-use crate::manage::Context;
-use crate::manage::webhooks;
+use crate::base::config::{ExpandError, Topic, WebhookConfig, web_url};
+use crate::base::egress::{EgressError, Guard, Outbound};
 use crate::manage::webhooks::Signed;
+use crate::manage::{Context, webhooks};
 use crate::state::store::{Announcement, Delivery, Transaction};
 use callgate_core::Millis;
 use futures_util::StreamExt;
@@ -54,7 +51,8 @@ struct Attempt {
 
 /// Sends for as long as it is polled.
 pub async fn deliver_announcements(context: &Arc<Context>) {
-    let (mut changes, mut sending) = (context.store.changes(), FuturesUnordered::new());
+    let mut changes = context.store.changes();
+    let mut sending = FuturesUnordered::new();
     let mut busy: BTreeMap<String, usize> = BTreeMap::new();
     let kept = if context.store.shared().is_some() { KEPT_FOR_OTHERS } else { 0 };
     loop {
@@ -70,7 +68,8 @@ pub async fn deliver_announcements(context: &Arc<Context>) {
                 .await;
             for attempt in claimed.unwrap_or_default() {
                 *busy.entry(attempt.receiver.clone()).or_default() += 1;
-                let (shared, webhook) = (Arc::clone(context), receivers[&attempt.receiver].clone());
+                let shared = Arc::clone(context);
+                let webhook = receivers[&attempt.receiver].clone();
                 sending.push(tokio::spawn(async move {
                     send(&shared, &attempt, webhook).await;
                     attempt.receiver
@@ -103,7 +102,8 @@ async fn send(
         };
         let delivery = next.deliveries.entry(receiver.clone()).or_default();
         let pause = RETRY_SECONDS.get(delivery.attempts.saturating_sub(1) as usize).filter(|_| sent.is_err());
-        (delivery.is_over, delivery.due_at) = (pause.is_none(), change.now + 1000 * pause.unwrap_or(&0));
+        delivery.is_over = pause.is_none();
+        delivery.due_at = change.now + 1000 * pause.unwrap_or(&0);
         if let Err(cause) = &sent {
             tracing::warn!(receiver, "attempt {} to deliver {id} failed: {cause}", delivery.attempts);
         }
@@ -138,7 +138,8 @@ async fn post(
     webhook: &WebhookConfig,
     body: String,
 ) -> Result<(), DeliveryError> {
-    let (config, timestamp) = (context.config(), (now() / 1000).to_string());
+    let config = context.config();
+    let timestamp = (now() / 1000).to_string();
     let signed = Signed { id, timestamp: &timestamp, body: body.as_bytes() };
     let signature = webhook
         .secret
@@ -181,7 +182,8 @@ fn claim(
     mut busy: BTreeMap<String, usize>,
     kept: Millis,
 ) -> Vec<Attempt> {
-    let (mut attempts, now) = (Vec::new(), change.now);
+    let mut attempts = Vec::new();
+    let now = change.now;
     let mut oldest_first: Vec<_> =
         change.announcements.iter().map(|(id, own)| (id.clone(), Arc::clone(own))).collect();
     oldest_first.sort_by_key(|(_, announcement)| announcement.time);

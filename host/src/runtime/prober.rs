@@ -4,11 +4,7 @@ use crate::base::clock::now;
 use crate::base::offload;
 use crate::manage::Context;
 use crate::manage::servers::observation;
-use crate::proxy::upstream::IsolationKey;
-use crate::proxy::upstream::Listed;
-use crate::proxy::upstream::Observer;
-use crate::proxy::upstream::Outage;
-use crate::proxy::upstream::Upstream;
+use crate::proxy::upstream::{IsolationKey, Listed, Observer, Outage, Upstream};
 use crate::runtime::Supervisor;
 use callgate_core::baseline::Fingerprint;
 use std::sync::Arc;
@@ -63,7 +59,8 @@ impl Observer for Prober {
                 .map(|found| offload::blocking(|| Fingerprint::of(&found.definitions, &server.lens)));
             return server.vitals.set_personal(person, listed);
         }
-        let (was_open, was_down) = (server.closure(now()).is_none(), server.vitals.outage());
+        let was_open = server.closure(now()).is_none();
+        let was_down = server.vitals.outage();
         match found {
             Ok(listed) => {
                 let offered = offload::blocking(|| observation::offered_by(upstream, &server, listed));

@@ -1,7 +1,6 @@
 //! Applies the config file: at the start, and again whenever it or a file that it names changes.
 
-use crate::api::error::ApiError;
-use crate::api::error::ApiResult;
+use crate::api::error::{ApiError, ApiResult};
 use crate::api::workspace::Status;
 use crate::base::config::lock::Lock;
 use crate::base::config::{Config, ConfigError, Source};
@@ -9,15 +8,10 @@ use crate::manage::CONFIG;
 use crate::manage::policies::modules::Draft;
 use crate::manage::policies::revisions;
 use crate::manage::skills::detect;
-use crate::runtime::ReloadFailure;
-use crate::runtime::Runtime;
-use crate::runtime::declared::WantedConfig;
-use crate::runtime::declared::WantedPolicy;
-use crate::runtime::declared::load_declared;
-use crate::runtime::replicas;
-use crate::runtime::status;
-use crate::state::store::AuditAction;
-use crate::state::store::PolicySpec;
+use crate::runtime::declared::{WantedConfig, WantedPolicy, load_declared};
+use crate::runtime::reload_failure::ReloadFailure;
+use crate::runtime::{Runtime, replicas, status};
+use crate::state::store::{AuditAction, PolicySpec};
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::sync::Arc;

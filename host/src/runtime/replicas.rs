@@ -123,7 +123,8 @@ pub(crate) async fn meet_replicas(runtime: &Runtime) -> ApiResult<()> {
 
 /// Says whether any failed to load.
 async fn load_lacking_policies(runtime: &Runtime) -> bool {
-    let (state, mut has_failed) = (runtime.context.store.state(), false);
+    let state = runtime.context.store.state();
+    let mut has_failed = false;
     for (name, revision, candidate) in state.running_revisions() {
         match revisions::load(&runtime.context, Draft::of(PolicySpec::clone(&revision.spec))).await {
             Ok(loaded) => runtime.context.loader.keep(name, revision, candidate, &loaded.guest),

@@ -1,13 +1,11 @@
 //! Copies events and audit entries to `event_sink`. A line is written before the store notes it,
 //! so after a crash one may come twice, under the same id, and none is missed.
 
-use crate::api::error::ApiResult;
-use crate::api::error::invalid;
+use crate::api::error::{ApiResult, invalid};
 use crate::base::clock::now;
 use crate::base::offload;
 use crate::manage::activity::events;
-use crate::runtime::Runtime;
-use crate::runtime::replicas;
+use crate::runtime::{Runtime, replicas};
 use crate::state::store::{Cursor, EventQuery, Outcome};
 use callgate_core::Millis;
 use callgate_core::json::{Object, escape_invisible};
@@ -31,7 +29,8 @@ pub async fn feed_sink(runtime: &Runtime) -> ApiResult<bool> {
     };
     let state = runtime.context.store.state();
     let from = state.cursors.get(CURSOR).map_or_else(Cursor::default, |cursor| **cursor);
-    let (mut to, mut text) = (from, String::new());
+    let mut to = from;
+    let mut text = String::new();
     let mut line = |kind: &str, id: &str, record: String| {
         let line =
             Object::new().raw("version", FORMAT).string("type", kind).string("id", id).raw(kind, &record);

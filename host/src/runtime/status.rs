@@ -1,17 +1,13 @@
 //! The state of the whole gateway, its settings, and the tools that it has seen.
 
 use crate::api::error::ApiResult;
-use crate::api::paging::Page;
-use crate::api::paging::Paging;
+use crate::api::paging::{Page, Paging};
 use crate::api::servers::ServerView;
-use crate::api::workspace::DiscoveredTool;
-use crate::api::workspace::SettingsView;
-use crate::api::workspace::Status;
+use crate::api::workspace::{DiscoveredTool, SettingsView, Status};
 use crate::base::clock::now;
 use crate::engine::registry::Listing;
 use crate::manage::policies::views::pack_warnings;
-use crate::runtime::Runtime;
-use crate::runtime::replicas;
+use crate::runtime::{Runtime, replicas};
 use crate::state::auth::Principal;
 use callgate_core::approval::HoldState;
 use callgate_core::globs::Globs;
@@ -23,7 +19,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub async fn status(runtime: &Runtime) -> ApiResult<Status> {
     let _ = replicas::meet_replicas(runtime).await;
-    let (registry, state) = (runtime.context.registry.get(), runtime.context.store.state());
+    let registry = runtime.context.registry.get();
+    let state = runtime.context.store.state();
     let reload_failure = runtime.reload_failure.lock().as_ref().map(|failure| failure.cause.clone());
     let is_present = |server: &Option<String>| {
         server.as_ref().is_none_or(|server| registry.servers.contains_key(&**server))

@@ -1,8 +1,7 @@
 //! Who is calling, and what they may reach.
 
 use crate::base::seal;
-use crate::state::store::State;
-use crate::state::store::{KeyRecord, Role, Table};
+use crate::state::store::{KeyRecord, Role, State, Table};
 use callgate_core::Millis;
 use callgate_core::digest::Digest;
 use callgate_core::globs::Globs;

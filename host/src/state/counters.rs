@@ -166,7 +166,9 @@ impl Readings {
 
     /// Replaces what was read of these counters with their true values, and says whether any differed.
     pub fn correct(&self, counters: Vec<CounterId>, truth: &Counters, now: Millis) -> bool {
-        let (mut read, truth, mut differs) = (self.read.lock(), truth.0.lock(), false);
+        let mut read = self.read.lock();
+        let truth = truth.0.lock();
+        let mut differs = false;
         for counter in counters {
             let value = truth.sum(counter.stored_name(), now);
             differs |= read.insert(counter.stored_name().to_owned(), value) != Some(value);

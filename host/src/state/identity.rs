@@ -117,8 +117,9 @@ impl Identity {
         let mut validation = Validation::new(header.alg);
         validation.set_issuer(&[&config.issuer]);
         validation.set_required_spec_claims(&["exp", "iss", "aud"]);
-        (validation.validate_aud, validation.validate_nbf, validation.leeway) =
-            (false, true, CLOCK_SKEW_SECONDS);
+        validation.validate_aud = false;
+        validation.validate_nbf = true;
+        validation.leeway = CLOCK_SKEW_SECONDS;
         let mut keys = provider.keys.iter().filter(|(id, _)| fits(id));
         let claims =
             keys.find_map(|(_, key)| jsonwebtoken::decode::<Value>(token, key, &validation).ok())?.claims;

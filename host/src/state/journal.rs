@@ -165,8 +165,10 @@ impl Journal {
     fn rotate(&self) -> (bytes::Bytes, usize) {
         let mut tail = self.tail.lock();
         tail.write_out(&self.files);
-        let (file, spare) = (tail.file, std::mem::take(&mut tail.spare));
-        (tail.file, tail.written) = (1 - file, 0);
+        let file = tail.file;
+        let spare = std::mem::take(&mut tail.spare);
+        tail.file = 1 - file;
+        tail.written = 0;
         (std::mem::replace(&mut tail.pending, spare).into(), file)
     }
 

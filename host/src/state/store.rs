@@ -182,7 +182,8 @@ impl Store {
         if *confirmed.read() > wanted {
             return Ok(());
         }
-        let (asked, known) = (Instant::now(), self.state());
+        let asked = Instant::now();
+        let known = self.state();
         let update = self.note(self.backend.load(known.sequence).await)?;
         if update.sequence > known.sequence {
             self.adopt(known.updated(&update)?);

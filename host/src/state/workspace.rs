@@ -1,7 +1,6 @@
 //! The data folder: its key, its store, and how a running gateway makes itself known there.
 
-use crate::base::config::ExpandError;
-use crate::base::config::{Config, Expansion, Source};
+use crate::base::config::{Config, ExpandError, Expansion, Source};
 use crate::base::seal::{self, Key};
 use crate::base::tls::Roots;
 use crate::state::store::{Location, Restored, Store, StoreError};
@@ -83,7 +82,8 @@ pub fn exists(config: &Config) -> bool {
 }
 
 pub async fn open(config: &Config) -> Result<(Key, Arc<Store>)> {
-    let (folder, file) = (&config.data_dir, config.data_dir.join(STORE_FILE));
+    let folder = &config.data_dir;
+    let file = config.data_dir.join(STORE_FILE);
     let shared_key = || {
         existing_key(folder)?
             .with_context(|| format!("replicas share one key; set {KEY_VARIABLE} to 64 hex digits"))

@@ -73,3 +73,27 @@ async fn a_call_that_waits_for_its_share_goes_on_when_an_earlier_one_ends() {
     until("all is given back", Duration::ZERO, || budgets.calls_in_flight() + budgets.memory_leased() == 0)
         .await;
 }
+
+#[tokio::test]
+async fn calls_that_hold_their_callers_memory_still_get_its_answers() {
+    let mock = Mock::start(MODERN);
+    let limits = "limits = { request = '256KiB', reply = '256KiB', memory = '33MiB' }";
+    let paused = Paused::start(&format!("{limits}\n[servers.notes]\nurl = '{}'", mock.url)).await;
+    let (address, [key, _]) = listen(&paused).await;
+    let text = "a".repeat(240_000);
+    let all_at_once = move || {
+        let agent = Agent::new(&format!("http://{address}/mcp"), &key, LEGACY);
+        let call = json!({ "name": "notes__search", "arguments": { "act": "ask", "text": text } });
+        // Eight such calls leave no room for a ninth message of their size.
+        let all_are_asked = std::sync::Barrier::new(8);
+        in_parallel(8, |_| {
+            let mut stream = agent.open("tools/call", call.clone());
+            let question = stream.find(|message| message["method"] == "elicitation/create").unwrap();
+            all_are_asked.wait();
+            agent.tell(json!({ "id": question["id"], "result": { "action": "accept", "content": { "text": text } } }));
+            text_of(&stream.last().unwrap())
+        })
+    };
+    let answered = finish(spawn_blocking(all_at_once), Duration::ZERO).await;
+    assert!(answered.iter().all(|text| text.contains("accept")));
+}

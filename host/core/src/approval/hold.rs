@@ -106,7 +106,8 @@ impl Binding {
 
 impl Hold {
     pub fn new(id: String, binding: Binding, grounds: Vec<Ground>, now: Millis, lifetime: Millis) -> Self {
-        let (created_at, expires_at) = (now, now.saturating_add(lifetime));
+        let created_at = now;
+        let expires_at = now.saturating_add(lifetime);
         Self {
             id,
             binding,

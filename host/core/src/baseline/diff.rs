@@ -59,7 +59,8 @@ pub fn diff(approved: &Definitions, live: &Definitions, lens: &Lens) -> Vec<Chan
     for (section, subject) in [(Section::Tools, "tool"), (Section::Prompts, "prompt")] {
         let [old, new] = [approved, live].map(|side| canonical_forms(section, side, lens));
         for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
-            let (old, new) = (old.get(key).map(Document::root), new.get(key).map(Document::root));
+            let old = old.get(key).map(Document::root);
+            let new = new.get(key).map(Document::root);
             let mut fields = Vec::new();
             compare(old, new, &mut String::new(), &mut fields);
             if !fields.is_empty() {

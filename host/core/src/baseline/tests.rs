@@ -60,7 +60,8 @@ fn the_digest_of_a_known_set_never_changes() {
 
 #[test]
 fn the_fingerprint_ignores_order_spelling_and_null_optional_fields() {
-    let (mut rng, lens) = (Rng::with_seed(6), Lens::default());
+    let mut rng = Rng::with_seed(6);
+    let lens = Lens::default();
     for _ in 0..300 {
         let mut model = sample();
         model["tools"][rng.usize(..2)]["title"] = Model::Null;
@@ -74,7 +75,9 @@ fn the_fingerprint_ignores_order_spelling_and_null_optional_fields() {
 
 #[test]
 fn the_fingerprint_sees_every_other_edit_and_the_diff_names_it() {
-    let (mut rng, lens, mut places) = (Rng::with_seed(7), Lens::default(), Vec::new());
+    let mut rng = Rng::with_seed(7);
+    let lens = Lens::default();
+    let mut places = Vec::new();
     pointers(&sample(), String::new(), &mut places);
     for place in places.iter().filter(|place| !place.is_empty()).cycle().take(1500) {
         let mut model = sample();
@@ -126,15 +129,18 @@ fn the_diff_marks_words_and_spells_out_what_is_invisible() {
 
 #[test]
 fn nothing_but_an_approval_of_the_live_digest_reopens_a_closed_server() {
-    let (mut rng, lens) = (Rng::with_seed(8), Lens::default());
+    let mut rng = Rng::with_seed(8);
+    let lens = Lens::default();
     let sets: Vec<_> =
         (0..3).map(|n| read(json!({ "tools": [{ "name": "t", "description": n }] }).to_string())).collect();
     let digests: Vec<_> = sets.iter().map(|set| Fingerprint::of(set, &lens).digest).collect();
     for _ in 0..300 {
-        let (mut pin, mut approved, mut since_closing) = (Pin::default(), None, Vec::new());
+        let mut pin = Pin::default();
+        let mut approved = None;
+        let mut since_closing = Vec::new();
         for now in 0..20 {
-            let (was_closed, live) =
-                (!matches!(pin.status(), SchemaStatus::Unknown | SchemaStatus::Verified), rng.usize(..3));
+            let was_closed = !matches!(pin.status(), SchemaStatus::Unknown | SchemaStatus::Verified);
+            let live = rng.usize(..3);
             match rng.u8(..6) {
                 0 => pin = serde_json::from_str(&serde_json::to_string(&pin).unwrap()).unwrap(),
                 1 => pin = pin.quarantine(),
@@ -145,7 +151,9 @@ fn nothing_but_an_approval_of_the_live_digest_reopens_a_closed_server() {
                             reviewed.map_or(since_closing.iter().all(|seen| *seen == live), |digest| digest
                                 == digests[live])
                         );
-                        (pin, approved, since_closing) = (next, Some(live), Vec::new());
+                        pin = next;
+                        approved = Some(live);
+                        since_closing = Vec::new();
                         continue;
                     }
                 }

@@ -37,7 +37,10 @@ struct Parser<'a> {
 type Parsed<T = ()> = Result<T, ParseError>;
 
 pub(super) fn index(text: &str, levels: Option<usize>, most_values: usize) -> Parsed<Vec<Node>> {
-    let mut parser = Parser { text, at: 0, nodes: Vec::with_capacity(32), levels, most_values };
+    // Growing a large index would leave as much again behind. Pages that are never written cost nothing.
+    let is_large = text.len() > 1 << 20 && most_values < text.len();
+    let nodes = Vec::with_capacity(if is_large { most_values } else { 32 });
+    let mut parser = Parser { text, at: 0, nodes, levels, most_values };
     if u32::try_from(text.len()).is_err() {
         return parser.fail("the text is too long");
     }
@@ -51,7 +54,8 @@ pub(super) fn index(text: &str, levels: Option<usize>, most_values: usize) -> Pa
 impl Parser<'_> {
     fn value(&mut self, depth: usize) -> Parsed {
         let first = self.peek();
-        let (index, start) = (self.nodes.len(), self.at as u32);
+        let index = self.nodes.len();
+        let start = self.at as u32;
         let indexed = self.levels.is_none_or(|levels| depth <= levels);
         if indexed {
             if index == self.most_values {
@@ -220,11 +224,13 @@ fn ordinary_run(bytes: &[u8], has_escapes: &mut bool) -> usize {
     while let Some(block) = bytes[at..].first_chunk::<64>().filter(|block| !block.starts_with(b"\\u")) {
         let block = u8x64::from_array(*block);
         let equal = |byte: u8| block.simd_eq(u8x64::splat(byte)).to_bitmask();
-        let (backslashes, quotes) = (equal(b'\\'), equal(b'"'));
+        let backslashes = equal(b'\\');
+        let quotes = equal(b'"');
         let controls = block.min(u8x64::splat(0x1f)).simd_eq(block).to_bitmask();
         // The borrow runs through each row of backslashes, and so tells its odd places from its even ones.
         let pairs = (backslashes << 1 | ODD).wrapping_sub(backslashes) ^ ODD;
-        let (escapes, escaped) = (pairs & backslashes, pairs ^ backslashes);
+        let escapes = pairs & backslashes;
+        let escaped = pairs ^ backslashes;
         let rare = escaped & !(backslashes | quotes | equal(b'n') | equal(b't'));
         let stops = quotes & !escaped | controls | rare >> 1;
         if stops != 0 {

@@ -58,7 +58,9 @@ pub fn redact<'a>(
         let target = Value { index, ..root };
         let original = target.as_str().ok_or(RedactionError::NotAString)?;
         cuts.sort_by_key(|cut| (cut.range.start, &cut.label));
-        let (mut rewritten, mut markers, mut kept) = (String::new(), Vec::new(), 0);
+        let mut rewritten = String::new();
+        let mut markers = Vec::new();
+        let mut kept = 0;
         for cut in &cuts {
             if original.get(cut.range.clone()).is_none_or(str::is_empty) {
                 return Err(RedactionError::BadRange);

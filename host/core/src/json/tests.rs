@@ -55,7 +55,8 @@ fn the_parser_accepts_what_serde_json_accepts_but_for_duplicates() {
     for _ in 0..20_000 {
         let mut bytes = respell(&random_value(&mut rng, 2), &mut rng).into_bytes();
         for _ in 0..rng.usize(..3) {
-            let (at, noise) = (rng.usize(..bytes.len()), b"{}[]\",:\\u0D-.e \x01t");
+            let at = rng.usize(..bytes.len());
+            let noise = b"{}[]\",:\\u0D-.e \x01t";
             bytes[at] = noise[rng.usize(..noise.len())];
         }
         let Ok(text) = String::from_utf8(bytes) else { continue };
@@ -118,7 +119,8 @@ fn every_walked_string_can_be_redacted_by_its_pointer_and_nothing_else_changes()
         let walk = Walk::new(document.root(), None);
         let mut cuts = Vec::new();
         for span in walk.spans.iter().filter(|span| span.kind == TextKind::Value) {
-            let (pointer, text) = (walk.pointer(span), walk.text(span));
+            let pointer = walk.pointer(span);
+            let text = walk.text(span);
             let slot = model.pointer_mut(&pointer).unwrap();
             assert_eq!(slot, text);
             if let Some(first) = text.chars().next().filter(|_| rng.bool()) {

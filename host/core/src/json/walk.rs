@@ -97,7 +97,8 @@ impl Walk {
     }
 
     fn push(&mut self, value: Value, kind: TextKind, step: u32, key: Option<u32>) {
-        let (start, raw) = (self.buffer.len() as u32, value.raw());
+        let start = self.buffer.len() as u32;
+        let raw = value.raw();
         match kind {
             TextKind::Number => self.buffer.push_str(raw),
             _ if value.node().escaped => parse::unescape(&raw[1..raw.len() - 1], &mut self.buffer),

@@ -25,7 +25,8 @@ impl Declared {
     pub fn new(schema: Value) -> Self {
         let mut declared = Self { shapes: vec![Shape::default()] };
         let mut indices = HashMap::from([(schema.range().start, 0)]);
-        let (mut waiting, mut resolver) = (vec![(schema, 0)], Resolver::default());
+        let mut waiting = vec![(schema, 0)];
+        let mut resolver = Resolver::default();
         while let Some((part, own)) = waiting.pop() {
             let mut index_of = |value| {
                 *indices.entry(Value::range(value).start).or_insert_with(|| {

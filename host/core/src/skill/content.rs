@@ -101,8 +101,8 @@ impl Part {
                 if !error.as_bytes().iter().take(80).any(|byte| *byte < 9)
                     && is_mostly_text(error.as_bytes()) =>
             {
-                let (text, digest) =
-                    (String::from_utf8_lossy(error.as_bytes()), Digest::of(error.as_bytes()));
+                let text = String::from_utf8_lossy(error.as_bytes());
+                let digest = Digest::of(error.as_bytes());
                 Self::new(PartKind::Code, name, format!("{text}\n{digest}"))
             }
             Err(error) => Self::new(PartKind::Binary, name, Digest::of(error.as_bytes()).to_string()),

@@ -87,7 +87,8 @@ pub struct Place {
 
 impl std::fmt::Display for Place {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let (name, pointer) = (visible_line(&self.name), visible_line(&self.pointer));
+        let name = visible_line(&self.name);
+        let pointer = visible_line(&self.pointer);
         match self.part {
             PartKind::Tool => write!(formatter, "tool {name} {pointer}"),
             PartKind::Prompt => write!(formatter, "prompt {name} {pointer}"),

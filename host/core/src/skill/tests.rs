@@ -21,7 +21,8 @@ fn serious(manifest: Value) -> Vec<Pass> {
 /// How many cases of a model-labelled set are held, and the ids of the rest.
 fn held(set: &str) -> (usize, Vec<String>) {
     let path = format!("{}/../../tests/data/poisoned/{set}.jsonl", env!("CARGO_MANIFEST_DIR"));
-    let (mut held, mut missed) = (0, Vec::new());
+    let mut held = 0;
+    let mut missed = Vec::new();
     for line in std::fs::read_to_string(path).unwrap().lines() {
         let case = Document::parse(line).unwrap();
         let content = match case.root().get("definitions") {

@@ -43,8 +43,10 @@ async fn the_waiter_that_holds_least_goes_first() {
 
 #[tokio::test(start_paused = true)]
 async fn whatever_callers_do_no_bound_is_passed_and_all_comes_back() {
-    let (budget, mut random) = (budget(), fastrand::Rng::with_seed(7));
-    let (mut held, mut waiting) = (Vec::<Lease>::new(), Vec::new());
+    let budget = budget();
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut held = Vec::<Lease>::new();
+    let mut waiting = Vec::new();
     for _ in 0..20_000 {
         match random.usize(..5) {
             0 | 1 => waiting.push(Box::pin(budget.lease(

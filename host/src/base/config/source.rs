@@ -171,11 +171,13 @@ impl Source {
     }
 
     fn at(&self, offset: Option<usize>, message: impl fmt::Display) -> ConfigError {
-        let (file, message) = (self.path.display(), visible_line(message.to_string().trim()).into_owned());
+        let file = self.path.display();
+        let message = visible_line(message.to_string().trim()).into_owned();
         let Some(offset) = offset else { return ConfigError::new(format!("{file}: {message}")) };
         let before = &self.text[..self.text.floor_char_boundary(offset)];
         let start = before.rfind('\n').map_or(0, |end| end + 1);
-        let (line, column) = (before.matches('\n').count() + 1, before[start..].chars().count() + 1);
+        let line = before.matches('\n').count() + 1;
+        let column = before[start..].chars().count() + 1;
         let text = self.text[start..].lines().next().unwrap_or_default().replace('\t', " ");
         ConfigError {
             summary: format!("{file}:{line}:{column}: {message}"),

@@ -33,13 +33,15 @@ impl Watcher {
 
     /// Waits until something has changed, has been still for a while, and is no longer being written.
     pub async fn changed(&mut self) {
-        let (mut latest, mut since) = (self.seen.clone(), Instant::now());
+        let mut latest = self.seen.clone();
+        let mut since = Instant::now();
         loop {
             tokio::time::sleep(POLL).await;
             let now: Vec<Stamp> = self.paths.iter().map(|path| stamp(path)).collect();
             let is_being_written = self.writers.any();
             if now != latest {
-                (latest, since) = (now, Instant::now());
+                latest = now;
+                since = Instant::now();
             } else if latest != self.seen && since.elapsed() >= STILL && !is_being_written {
                 self.seen = latest;
                 return;

@@ -2,8 +2,7 @@
 
 use super::guard::NotPublic;
 use super::{EgressError, Guard, Sender};
-use crate::base::tls::Roots;
-use crate::base::tls::TlsError;
+use crate::base::tls::{Roots, TlsError};
 use http_body_util::Full;
 use hyper::{Method, Request, header};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};

@@ -86,7 +86,8 @@ impl Decoder {
                 continue;
             }
             self.last_id = self.id.take().or(self.last_id.take());
-            let (kind, data) = (std::mem::take(&mut self.kind), std::mem::take(&mut self.data));
+            let kind = std::mem::take(&mut self.kind);
+            let data = std::mem::take(&mut self.data);
             if !data.trim_ascii().is_empty() {
                 return Ok(Some(ServerEvent { kind, data: into_text(data)? }));
             }
@@ -119,7 +120,8 @@ impl Decoder {
 fn events_are_the_same_wherever_the_chunks_break() {
     let stream = "\u{feff}: hi\r\nid: 7\rdata:\r\revent: endpoint\ndata: /é\n\nevent: message\r\ndata: a\r\ndata:b\r\n\r\n".as_bytes();
     for size in 1..stream.len() {
-        let (mut decoder, mut events) = (Decoder::new(100), Vec::new());
+        let mut decoder = Decoder::new(100);
+        let mut events = Vec::new();
         for chunk in stream.chunks(size) {
             decoder.feed(Bytes::copy_from_slice(chunk));
             events.extend(

@@ -34,7 +34,8 @@ impl Caller<'_> {
     /// With `needs_keys`, a document that names no key set is passed over.
     pub async fn issuer(&self, name: &str, needs_keys: bool) -> Result<Issuer, OauthError> {
         let url = endpoint(name)?;
-        let (origin, path) = (url.origin().ascii_serialization(), url.path().trim_end_matches('/'));
+        let origin = url.origin().ascii_serialization();
+        let path = url.path().trim_end_matches('/');
         let places = [
             format!("{origin}/.well-known/oauth-authorization-server{path}"),
             format!("{origin}/.well-known/openid-configuration{path}"),
@@ -50,7 +51,8 @@ impl Caller<'_> {
 
     /// A server that publishes nothing is its own authorization server, as in MCP 2025-03-26.
     pub async fn protection(&self, server: &Url) -> Result<Protection, OauthError> {
-        let (origin, path) = (server.origin().ascii_serialization(), server.path().trim_end_matches('/'));
+        let origin = server.origin().ascii_serialization();
+        let path = server.path().trim_end_matches('/');
         let ping = Outbound::json(r#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#.into());
         let refusal = self.send(server, ping).await?;
         let known = [path, ""].map(|path| format!("{origin}/.well-known/oauth-protected-resource{path}"));

@@ -75,8 +75,8 @@ impl Notes {
     }
 
     fn call(&self, params: &Value) -> String {
-        let (mut titles, argument) =
-            (self.titles.lock(), |name: &str| params["arguments"][name].as_str().unwrap_or_default());
+        let mut titles = self.titles.lock();
+        let argument = |name: &str| params["arguments"][name].as_str().unwrap_or_default();
         match params["name"].as_str() {
             Some("share") => format!("shared: {}", argument("text")),
             Some("delete") => match titles.iter().position(|title| *title == argument("title")) {

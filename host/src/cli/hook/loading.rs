@@ -3,8 +3,7 @@
 //! Where several bear a name, all of them count, since the client may load any.
 
 use crate::manage::skills::folders;
-use crate::manage::skills::folders::PromptFile;
-use crate::manage::skills::folders::PromptKind;
+use crate::manage::skills::folders::{PromptFile, PromptKind};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 

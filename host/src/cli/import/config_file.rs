@@ -82,7 +82,8 @@ impl ConfigFile {
 
     /// Writes only the keys that differ, so that the rest stays as the user left it.
     fn update_server(&mut self, name: &str, earlier: &ServerConfig, next: &ServerConfig) -> Result<()> {
-        let (earlier, next) = (serde_json::to_value(earlier)?, serde_json::to_value(next)?);
+        let earlier = serde_json::to_value(earlier)?;
+        let next = serde_json::to_value(next)?;
         let table = self
             .table("servers")
             .get_mut(name)

@@ -77,7 +77,8 @@ pub fn convert(entry: &Entry, client: ClientKind) -> Result<Converted, StaysDire
 impl Converter<'_> {
     fn child(&mut self, command: &str) -> Result<Map<String, Value>, StaysDirect> {
         let fields = &self.entry.fields;
-        let (mut args, mut previous) = (Vec::new(), String::new());
+        let mut args = Vec::new();
+        let mut previous = String::new();
         for argument in fields["args"].as_array().into_iter().flatten().map(text_of) {
             let option = argument.split_once('=').map_or(
                 if previous.starts_with('-') || previous.contains(':') { &previous } else { "" },

@@ -47,7 +47,8 @@ pub fn restore(config: &Config, path: &Path) -> Result<bool> {
             text = rewrite.before;
             continue;
         }
-        let (current, earlier) = (parse(&text)?, parse(&rewrite.before)?.entries());
+        let current = parse(&text)?;
+        let earlier = parse(&rewrite.before)?.entries();
         let entries = current.entries();
         let ours = entries.iter().filter(|entry| entry.fields["args"][0] == "connect");
         let restored = ours.filter_map(|entry| {

@@ -1,8 +1,7 @@
 //! `callgate pack install`, `update` and `list`. The pack is fetched here, with the operator's own
 //! registry login, and verified by the gateway.
 
-use crate::api::packs::PackEdit;
-use crate::api::packs::PackReport;
+use crate::api::packs::{PackEdit, PackReport};
 use crate::api::paging::Page;
 use crate::api::policies::PolicyView;
 use crate::base::config::{Capability, PolicyMode, Risk, Source};
@@ -10,8 +9,7 @@ use crate::cli::api::{Api, segment};
 use crate::cli::output::{self, BOLD, DIM, YELLOW, paint, safe};
 use crate::cli::{Global, Outcome};
 use crate::engine::packs::{self, Pack};
-use crate::state::store::PackUse;
-use crate::state::store::PolicySpec;
+use crate::state::store::{PackUse, PolicySpec};
 use anyhow::{Context, Result, bail};
 use base64::prelude::*;
 use std::path::PathBuf;
@@ -116,7 +114,8 @@ impl Choices {
             current.map(|current| (current.bind, current.disable)).unwrap_or_default();
         bind.extend(self.bind.iter().cloned());
         disable.extend(self.disable.iter().cloned());
-        (edit.bind, edit.disable) = (Some(bind), Some(disable));
+        edit.bind = Some(bind);
+        edit.disable = Some(disable);
         edit.grants.get_or_insert_default().extend(&self.grants);
         edit.settings = self.settings.as_deref().map(|file| Source::read(file)?.parse()).transpose()?;
         edit.mode = self.shadow.then_some(PolicyMode::Shadow);
@@ -170,7 +169,8 @@ async fn upload(global: &Global, source: &str) -> Result<(PackEdit, packs::Signe
         true => source.to_owned(),
         false => std::path::absolute(source)?.display().to_string(),
     };
-    let (pack, signature) = (Some(BASE64_STANDARD.encode(&signed.bytes)), signed.signature.clone());
+    let pack = Some(BASE64_STANDARD.encode(&signed.bytes));
+    let signature = signed.signature.clone();
     Ok((PackEdit { pack, signature, source: Some(source), ..PackEdit::default() }, signed))
 }
 

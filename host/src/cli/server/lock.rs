@@ -69,7 +69,8 @@ impl LockCommand {
             }
         }
 
-        let (nothing, mut differences) = (Definitions::empty(Revision::LEGACY), BTreeMap::new());
+        let nothing = Definitions::empty(Revision::LEGACY);
+        let mut differences = BTreeMap::new();
         for name in live.keys().chain(locked.keys()) {
             let changes = diff(
                 locked.get(name).map_or(&nothing, |old| old),

@@ -1,8 +1,6 @@
 //! `callgate server login`. The gateway does the OAuth; this only waits for the browser to come back.
 
-use crate::api::logins::LoginFinish;
-use crate::api::logins::LoginStart;
-use crate::api::logins::LoginTicket;
+use crate::api::logins::{LoginFinish, LoginStart, LoginTicket};
 use crate::base::listener::{self, Handler, Listener, Response};
 use crate::base::oauth::Return;
 use crate::cli::Outcome;

@@ -28,7 +28,8 @@ pub fn write(files: &Files) -> std::io::Result<Vec<u8>> {
 pub fn read(bytes: &[u8]) -> Packed<Files> {
     super::check_size(bytes)?;
     let damaged = |error: std::io::Error| refusal(format!("it is not a whole tar file: {error}"));
-    let (mut archive, mut files) = (tar::Archive::new(bytes), Files::new());
+    let mut archive = tar::Archive::new(bytes);
+    let mut files = Files::new();
     // Raw, so that no extension header can rename or resize the entry after it.
     for entry in archive.entries().map_err(damaged)?.raw(true) {
         let mut entry = entry.map_err(damaged)?;

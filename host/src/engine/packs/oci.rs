@@ -152,7 +152,8 @@ impl Session<'_> {
     /// Returns the blob's descriptor.
     async fn upload(&mut self, kind: &str, bytes: &[u8]) -> Packed<Value> {
         const OCTETS: &str = "application/octet-stream";
-        let (reference, digest) = (self.reference, format!("sha256:{}", Digest::of(bytes)));
+        let reference = self.reference;
+        let digest = format!("sha256:{}", Digest::of(bytes));
         let uploads = reference.url("blobs/uploads/")?;
         let opened =
             reference.succeeded(self.send(Method::POST, &uploads, OCTETS, Bytes::new(), 1 << 20).await?)?;
@@ -174,7 +175,8 @@ impl Session<'_> {
         body: Bytes,
         limit: usize,
     ) -> Packed<Fetched> {
-        let (is_own, mut has_logged_in) = (url.origin() == self.reference.base.origin(), false);
+        let is_own = url.origin() == self.reference.base.origin();
+        let mut has_logged_in = false;
         loop {
             let outbound = Outbound::new(method.clone(), body.clone())
                 .with(if method == Method::GET { "accept" } else { "content-type" }, kind)

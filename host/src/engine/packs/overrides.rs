@@ -10,7 +10,8 @@ pub fn apply(
     overrides: &Map<String, Value>,
     disable: &BTreeSet<String>,
 ) -> (Value, Vec<String>) {
-    let (mut settings, mut orphans) = (settings.clone(), Vec::new());
+    let mut settings = settings.clone();
+    let mut orphans = Vec::new();
     merge(&mut settings, overrides, "", &mut orphans);
     for label in disable {
         let lists =
@@ -77,7 +78,8 @@ pub fn changes(before: &Value, after: &Value) -> Vec<String> {
         });
         labelled.chain(rest).collect()
     };
-    let (old, new) = (parts(before), parts(after));
+    let old = parts(before);
+    let new = parts(after);
     let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
     let mut changes: Vec<_> = names
         .into_iter()
@@ -98,7 +100,8 @@ pub fn changes(before: &Value, after: &Value) -> Vec<String> {
 /// Checks settings against a pack's own schema, which may refer to nothing outside itself.
 pub fn validate(settings: &Value, schema: &Value) -> Packed<()> {
     const PLACE: &str = "pack:/settings.schema.json";
-    let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
+    let mut compiler = boon::Compiler::new();
+    let mut schemas = boon::Schemas::new();
     compiler.use_loader(Box::new(boon::SchemeUrlLoader::new()));
     let unusable = |error| refusal(format!("its settings schema is not valid: {error:#}"));
     compiler.add_resource(PLACE, schema.clone()).map_err(unusable)?;

@@ -28,7 +28,9 @@ impl PublicKey {
         if signature.signer() != self.id() {
             return Err(refusal(format!("it is signed by key {}, not {}", signature.signer(), self.id())));
         }
-        let (quiet, echo, allow_legacy) = (true, false, true);
+        let quiet = true;
+        let echo = false;
+        let allow_legacy = true;
         minisign::verify(&self.0, &signature.0, Cursor::new(bytes), quiet, echo, allow_legacy)
             .map_err(|_| refusal("its signature does not match: it was altered or cut short after signing"))
     }

@@ -44,7 +44,8 @@ impl Trust<'_> {
         if self.has_revoked(&signer) {
             return Err(refusal(format!("it is signed by key {signer}, which is revoked")));
         }
-        let (mut holders, mut mismatch) = (Vec::new(), None);
+        let mut holders = Vec::new();
+        let mut mismatch = None;
         for trusted in self.keys().into_iter().filter(|trusted| trusted.key.id() == signer) {
             match trusted.key.verify(&signed.bytes, &signature) {
                 Ok(()) => holders.push(trusted.record),

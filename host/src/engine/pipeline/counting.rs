@@ -4,8 +4,7 @@
 use super::{Call, Continuation, EvaluationContext, Judgement, Pipeline, judge};
 use crate::engine::pipeline::Purpose;
 use crate::engine::registry::Registry;
-use crate::state::counters::CounterId;
-use crate::state::counters::{Counters, Readings, Refused, Staged};
+use crate::state::counters::{CounterId, Counters, Readings, Refused, Staged};
 use crate::state::store::{Amount, StoreResult};
 use callgate_core::Millis;
 

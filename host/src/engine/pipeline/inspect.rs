@@ -4,8 +4,7 @@ use super::Pipeline;
 use super::judge::{settle, shadowed};
 use crate::base::offload;
 use crate::engine::pipeline::counting;
-use crate::engine::registry::Policy;
-use crate::engine::registry::Registry;
+use crate::engine::registry::{Policy, Registry};
 use crate::engine::sandbox::{Readable, Subject};
 use crate::state::counters::Staged;
 use crate::state::journal::{Detail, Event, EventKind, Judged};
@@ -38,7 +37,8 @@ pub struct Inspection {
 
 /// `result` is the JSON text of the server's result, or of its error. It has no side effects.
 pub async fn inspect(policies: &[Arc<Policy>], subject: &Arc<Subject>, result: &str) -> Inspection {
-    let (mut tally, mut detail) = (Tally::default(), Detail { kind: EventKind::Result, ..Detail::default() });
+    let mut tally = Tally::default();
+    let mut detail = Detail { kind: EventKind::Result, ..Detail::default() };
     let mut staged = Vec::new();
     let parsed = offload::if_large(result.len(), || Document::parse_at_most(result.to_owned(), MOST_VALUES));
     let parsed =
@@ -124,7 +124,8 @@ pub(super) async fn inspect_and_record(
         tool: &*subject.tool,
         principal: &subject.principal.name,
     };
-    let (reason, rule) = (answer.reason.into(), answer.rule.map(Cow::from));
+    let reason = answer.reason.into();
+    let rule = answer.rule.map(Cow::from);
     let detail = Detail {
         reason,
         rule,

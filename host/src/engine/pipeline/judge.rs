@@ -161,14 +161,15 @@ pub async fn judge_subject(
             Err(cause) => tally.add(Answer::host_denial(cause)),
             Ok((outgoing, redacted)) => {
                 let again = Arc::new(subject.with_arguments(outgoing.clone()));
-                (judgement.outgoing, judgement.is_redacted) = (outgoing, true);
+                judgement.outgoing = outgoing;
+                judgement.is_redacted = true;
                 for (index, policy) in applying().filter(|policy| policy.enforces()).enumerate() {
                     let (mut answer, _) = Box::pin(judgement.ask(policy, &again, true)).await;
                     if answer.verdict != Verdict::Deny
                         && !answer.redactions.iter().all(|cut| redacted.already_covers(cut))
                     {
-                        (answer.verdict, answer.reason) =
-                            (Verdict::Deny, "redacting the call uncovered more text to redact".into());
+                        answer.verdict = Verdict::Deny;
+                        answer.reason = "redacting the call uncovered more text to redact".into();
                     }
                     judgement.judged[index].2 = judgement.judged[index].2.max(answer.verdict);
                     tally.add(answer);

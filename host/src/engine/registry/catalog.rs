@@ -115,7 +115,8 @@ impl Item {
         let json = self.for_legacy.as_ref().filter(|_| !takes_any_schema).unwrap_or(&self.json).value();
         match json.get("name").filter(|_| published).map(|name| name.range()) {
             Some(name) => {
-                let (text, start) = (json.raw(), json.range().start);
+                let text = json.raw();
+                let start = json.range().start;
                 out.extend([
                     &text[..name.start - start],
                     "\"",

@@ -1,7 +1,6 @@
 //! The places that policies are told are the gateway's own.
 
-use crate::base::config::Config;
-use crate::base::config::secrecy;
+use crate::base::config::{Config, secrecy};
 use crate::engine::sandbox::Protected;
 use crate::state::workspace::{LOG_FILE, hook_settings_files};
 use std::path::{Path, PathBuf};

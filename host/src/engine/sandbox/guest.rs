@@ -6,12 +6,9 @@ use super::lane::Lane;
 use super::prepare::{Described, Fault, Job};
 use super::wit::callgate::policy::types as wit;
 use super::wit::exports::callgate::policy::inspector::{Action, Inspection};
-use crate::base::budget::Allowance;
-use crate::base::budget::Budget;
-use crate::base::budget::OverBudget;
+use crate::base::budget::{Allowance, Budget, OverBudget};
 use crate::base::config::{Capability, PolicyLimits};
-use crate::state::counters::CounterSpace;
-use crate::state::counters::Staged;
+use crate::state::counters::{CounterSpace, Staged};
 use callgate_core::globs::Globs;
 use callgate_core::json::{Redaction, Shared};
 use callgate_core::text::plain;
@@ -190,7 +187,8 @@ impl Guest {
             range: cut.start as usize..cut.end as usize,
             label: cut.label,
         };
-        let (reason, rule) = (plain(reason, REASON_BYTES), rule.map(|rule| plain(rule, RULE_BYTES)));
+        let reason = plain(reason, REASON_BYTES);
+        let rule = rule.map(|rule| plain(rule, RULE_BYTES));
         Ok(Answer {
             rule,
             redactions: cuts.into_iter().map(redaction).collect(),
@@ -217,7 +215,8 @@ impl Guest {
         task: Task,
         fuel: u64,
     ) -> Result<Run<T>, Failure> {
-        let (caller, patience) = (&task.subject.principal.name, self.limits.timeout.0);
+        let caller = &task.subject.principal.name;
+        let patience = self.limits.timeout.0;
         let turns = async {
             let own = self.own_threads.lease(caller, 1, patience).await?;
             Ok((own, self.pool.lease(caller, 1, patience).await?))

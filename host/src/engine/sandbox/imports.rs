@@ -5,10 +5,7 @@ use super::wit::callgate::policy::state::Scope;
 use super::wit::callgate::policy::types as wit;
 use crate::base::config::PolicyLimits;
 use crate::state::auth::Principal;
-use crate::state::counters::CounterId;
-use crate::state::counters::CounterScope;
-use crate::state::counters::CounterSpace;
-use crate::state::counters::{Readings, Staged};
+use crate::state::counters::{CounterId, CounterScope, CounterSpace, Readings, Staged};
 use crate::state::store::Role;
 use callgate_core::Millis;
 use callgate_core::json::{Resolver, Shared, TextKind, Value, Walk};
@@ -197,7 +194,9 @@ impl Host {
 
     /// Turns to another call, as only the sample calls before a snapshot do.
     pub fn begin(&mut self, subject: Arc<Subject>) {
-        (self.subject, self.resolvers, self.counter_uses) = (subject, None, 0);
+        self.subject = subject;
+        self.resolvers = None;
+        self.counter_uses = 0;
         self.staged.clear();
     }
 

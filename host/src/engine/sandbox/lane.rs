@@ -40,7 +40,8 @@ impl Lane {
     }
 
     pub fn call<T: Lift + 'static>(&self, store: &mut Store<Host>) -> wasmtime::Result<T> {
-        let (call, export) = (store.data().call(), self.export(store));
+        let call = store.data().call();
+        let export = self.export(store);
         let function = self
             .instance
             .instantiate(&mut *store)?
@@ -54,7 +55,8 @@ impl Lane {
         store: &mut Store<Host>,
         deadline: Instant,
     ) -> wasmtime::Result<T> {
-        let (call, export) = (store.data().call(), self.export(store));
+        let call = store.data().call();
+        let export = self.export(store);
         store.data_mut().deadline = Some(deadline);
         store.fuel_async_yield_interval(Some(FUEL_BETWEEN_CHECKS))?;
         let mut running = std::pin::pin!(async {

@@ -124,7 +124,9 @@ pub fn serve() -> std::io::Result<bool> {
         Rlimit { current: Some(MOST_CHILD_MEMORY), maximum: Some(MOST_CHILD_MEMORY) },
     );
     let _ = nice(5);
-    let (mut input, mut job, mut component) = (std::io::stdin().lock(), String::new(), Vec::new());
+    let mut input = std::io::stdin().lock();
+    let mut job = String::new();
+    let mut component = Vec::new();
     input.read_line(&mut job)?;
     input.read_to_end(&mut component)?;
     let prepared = prepare(&serde_json::from_str(&job)?, &component);

@@ -1,7 +1,6 @@
 //! Who holds a token.
 
-use crate::api::error::ApiError;
-use crate::api::error::ApiResult;
+use crate::api::error::{ApiError, ApiResult};
 use crate::base::clock::now;
 use crate::manage::Context;
 use crate::state::auth::{self, Principal};

@@ -1,18 +1,11 @@
 //! Agent keys and operator tokens. Only their hashes are stored.
 
-use crate::api::access::KeyView;
-use crate::api::access::NewKey;
-use crate::api::error::ApiError;
-use crate::api::error::ApiResult;
-use crate::api::error::invalid;
-use crate::api::error::not_found;
-use crate::api::paging::Page;
-use crate::api::paging::Paging;
-use crate::manage::Context;
-use crate::manage::GATEWAY;
+use crate::api::access::{KeyView, NewKey};
+use crate::api::error::{ApiError, ApiResult, invalid, not_found};
+use crate::api::paging::{Page, Paging};
+use crate::manage::{Context, GATEWAY};
 use crate::state::auth::{self, Principal};
-use crate::state::store::AuditAction;
-use crate::state::store::{KeyRecord, Role, StoreError, Transaction};
+use crate::state::store::{AuditAction, KeyRecord, Role, StoreError, Transaction};
 use callgate_core::digest::Digest;
 use serde_json::json;
 use std::path::{Path, PathBuf};
@@ -100,7 +93,8 @@ pub async fn create_first_keys(context: &Context, data_dir: &Path) -> ApiResult<
             if !change.keys.contains_key(name)
                 && (role == Role::Agent || auth::admin_token_from_environment().is_none())
             {
-                let (token, path) = (auth::new_token(), data_dir.join(file));
+                let token = auth::new_token();
+                let path = data_dir.join(file);
                 crate::base::seal::write_private(&path, token.as_bytes()).map_err(StoreError::from)?;
                 let key = NewKey { name: name.to_owned(), role: Some(role), ..NewKey::default() };
                 put(change, GATEWAY, &key, &token);

@@ -1,19 +1,14 @@
 //! Named secrets and servers' credentials. They go in sealed, and come out only for a launch.
 
 use crate::api::access::SecretView;
-use crate::api::error::ApiResult;
-use crate::api::error::invalid;
-use crate::api::error::not_found;
-use crate::api::paging::Page;
-use crate::api::paging::Paging;
+use crate::api::error::{ApiResult, invalid, not_found};
+use crate::api::paging::{Page, Paging};
 use crate::base::clock::timestamp;
-use crate::base::config::ExpandError;
-use crate::base::config::{Expansion, OauthConfig};
+use crate::base::config::{ExpandError, Expansion, OauthConfig};
 use crate::base::seal::Key;
 use crate::manage::Context;
 use crate::state::auth::Principal;
-use crate::state::store::AuditAction;
-use crate::state::store::{AuthMode, Registration, SecretRecord, State, Transaction};
+use crate::state::store::{AuditAction, AuthMode, Registration, SecretRecord, State, Transaction};
 use base64::prelude::*;
 use hyper::header::{HeaderName, HeaderValue};
 use serde_json::{Value, json};
@@ -57,7 +52,8 @@ pub async fn set_secret(
 
 /// Fills in the variables, files and secrets of a value in the config file.
 pub fn expand(context: &Context, template: &str) -> Result<String, ExpandError> {
-    let (config, state) = (context.config(), context.store.state());
+    let config = context.config();
+    let state = context.store.state();
     Expansion::new(&config.source, &|name| open(&state, &context.store.key, name)).text(template)
 }
 

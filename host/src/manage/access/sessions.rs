@@ -1,19 +1,15 @@
 //! Sign-ins to the console, and the one-time links that give one.
 
 use crate::api::access::ConsoleLink;
-use crate::api::error::ApiError;
-use crate::api::error::ApiResult;
-use crate::api::error::require;
+use crate::api::error::{ApiError, ApiResult, require};
 use crate::base::clock::now;
 use crate::base::oauth::{Attempt, Caller, OauthClient, Return};
 use crate::base::seal;
 use crate::manage::Context;
-use crate::manage::access::callers::no_role;
-use crate::manage::access::callers::own_person;
+use crate::manage::access::callers::{no_role, own_person};
 use crate::manage::access::secrets;
 use crate::state::auth::{self, Principal};
-use crate::state::store::AuditAction;
-use crate::state::store::{Holder, Role, SessionRecord, Transaction};
+use crate::state::store::{AuditAction, Holder, Role, SessionRecord, Transaction};
 use callgate_core::Millis;
 use callgate_core::digest::Digest;
 use serde_json::json;
@@ -97,7 +93,8 @@ pub async fn start_sign_in(context: &Context) -> ApiResult<(String, String)> {
 }
 
 pub async fn finish_sign_in(context: &Context, sealed: &str, back: &Return) -> ApiResult<ConsoleLink> {
-    let (config, opened) = (context.config(), context.store.key.open_text(ATTEMPT, sealed).ok());
+    let config = context.config();
+    let opened = context.store.key.open_text(ATTEMPT, sealed).ok();
     let attempt: Option<Attempt> = opened.and_then(|json| serde_json::from_str(&json).ok());
     let (attempt, oidc) = attempt.zip(config.oidc.as_ref()).ok_or(ApiError::Unauthenticated)?;
     let token = Caller::trusting(&context.egress).redeem(&attempt, back).await?.id_token.unwrap_or_default();
@@ -116,7 +113,9 @@ fn holder_of(context: &Context, record: &SessionRecord) -> Option<Arc<Principal>
         Holder::Key(hash) => Arc::clone(registry.keys.with_hash(*hash, now())?),
         Holder::Person { name, owner, groups, until } => {
             let role = crate::state::identity::role_of(registry.config.oidc.as_ref()?, groups)?;
-            let (owner, groups, expires_at) = (owner.clone(), groups.clone(), Some(*until));
+            let owner = owner.clone();
+            let groups = groups.clone();
+            let expires_at = Some(*until);
             Arc::new(Principal { owner, groups, expires_at, ..Principal::named(name, role) })
         }
     };

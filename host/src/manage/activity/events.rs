@@ -1,12 +1,8 @@
 //! Reading events and the audit trail.
 
-use crate::api::activity::EventFilter;
-use crate::api::activity::EventView;
-use crate::api::error::ApiResult;
-use crate::api::error::invalid;
-use crate::api::error::not_found;
-use crate::api::paging::Page;
-use crate::api::paging::Paging;
+use crate::api::activity::{EventFilter, EventView};
+use crate::api::error::{ApiResult, invalid, not_found};
+use crate::api::paging::{Page, Paging};
 use crate::base::clock::{now, parse_timestamp, timestamp};
 use crate::base::config::Period;
 use crate::base::seal::{mask_secrets, summarise};
@@ -26,7 +22,8 @@ impl EventFilter {
         let glob = |source: &Option<String>| {
             source.clone().map(|source| Globs::try_from(vec![source]).map_err(invalid)).transpose()
         };
-        let (after, cursor) = (self.after.as_deref().map(sequence_of).transpose()?, paging.number()?);
+        let after = self.after.as_deref().map(sequence_of).transpose()?;
+        let cursor = paging.number()?;
         Ok(EventQuery {
             after: after.map(|after| cursor.unwrap_or(after)),
             before: cursor.filter(|_| after.is_none()),

@@ -1,14 +1,8 @@
 //! Totals over time and anomalies. They follow the stored events, off the call path.
 
-use crate::api::activity::AnomalyView;
-use crate::api::activity::Bucket;
-use crate::api::activity::DeniedTool;
-use crate::api::activity::Overview;
-use crate::api::activity::OverviewRequest;
-use crate::api::activity::OverviewSpan;
+use crate::api::activity::{AnomalyView, Bucket, DeniedTool, Overview, OverviewRequest, OverviewSpan};
 use crate::api::error::ApiResult;
-use crate::api::paging::Page;
-use crate::api::paging::Paging;
+use crate::api::paging::{Page, Paging};
 use crate::base::clock::{now, timestamp};
 use crate::manage::Context;
 use crate::manage::activity::events;
@@ -34,7 +28,8 @@ pub async fn overview(context: &Context, request: OverviewRequest) -> ApiResult<
         OverviewSpan::Day => (HOUR, 24),
         OverviewSpan::Week => (6 * HOUR, 28),
     };
-    let (insights, start) = (current_insights(context).await?, (now() / step + 1 - count) * step);
+    let insights = current_insights(context).await?;
+    let start = (now() / step + 1 - count) * step;
     let bucket = |from| Bucket {
         time: timestamp(from),
         counts: Verdict::ALL.into_iter().zip(insights.activity.counts(from, from + step)).collect(),
@@ -75,7 +70,8 @@ pub(crate) async fn current_insights(context: &Context) -> ApiResult<tokio::sync
             EventQuery { after: Some(seen), heads_only: true, limit: AT_ONCE, ..EventQuery::default() };
         let events = context.store.events(query).await?;
         for (event, head) in events.iter().map(|event| (event, &event.head)) {
-            let (principal, tool) = (head.principal.as_str(), head.tool.as_str());
+            let principal = head.principal.as_str();
+            let tool = head.tool.as_str();
             insights.activity.see(&Sighting {
                 sequence: event.sequence,
                 time: head.time,

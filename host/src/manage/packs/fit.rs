@@ -1,7 +1,6 @@
 //! How much of a workspace's live tools a pack's rules reach, and which bindings would reach more.
 
-use crate::api::packs::Fit;
-use crate::api::packs::ServerFit;
+use crate::api::packs::{Fit, ServerFit};
 use crate::base::config::Config;
 use crate::engine::packs::Manifest;
 use crate::manage::policies::revisions::Loaded;
@@ -21,7 +20,8 @@ impl Fit {
             Globs::try_from(globs.iter().filter(|glob| keeps(glob)).cloned().collect::<Vec<_>>())
                 .unwrap_or_default()
         };
-        let (all, bind) = (compiled(&|_| true), loaded.draft.spec.pack.as_ref().map(|pack| &pack.bind));
+        let all = compiled(&|_| true);
+        let bind = loaded.draft.spec.pack.as_ref().map(|pack| &pack.bind);
         let live: BTreeMap<_, _> = server_configs(config, state)
             .map(|(name, _)| (name, state.servers.get(name).and_then(|record| record.pin.baseline())))
             .collect();

@@ -110,7 +110,8 @@ pub async fn test(
         return Err(refused("it redacts, but its `grants` do not list \"redact\"".into()));
     }
     let policies = [Policy::new(&pack.manifest.name, 0, false, Arc::new(draft.spec), guest)];
-    let (started, mut faults) = (Instant::now(), Vec::new());
+    let started = Instant::now();
+    let mut faults = Vec::new();
     for case in &file.tests {
         let (result, _) = case.run(&policies).await;
         faults.extend(result.faults.first().map(|fault| format!("`{}`: {fault}", result.name)));

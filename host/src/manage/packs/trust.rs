@@ -1,22 +1,15 @@
 //! Publishers' keys, and revoking a key or a pack.
 
-use crate::api::error::ApiError;
-use crate::api::error::ApiResult;
-use crate::api::error::invalid;
-use crate::api::error::not_found;
-use crate::api::packs::NewRevocation;
-use crate::api::packs::RevocationView;
-use crate::api::packs::TrustView;
-use crate::api::paging::Page;
-use crate::api::paging::Paging;
+use crate::api::error::{ApiError, ApiResult, invalid, not_found};
+use crate::api::packs::{NewRevocation, RevocationView, TrustView};
+use crate::api::paging::{Page, Paging};
 use crate::base::clock::timestamp;
 use crate::base::config::{PolicyMode, Revoked};
 use crate::engine::packs::signature::PublicKey;
 use crate::engine::packs::trust::{Trust, TrustedKey};
 use crate::manage::Context;
 use crate::state::auth::Principal;
-use crate::state::store::AuditAction;
-use crate::state::store::{PublisherKey, Revocation};
+use crate::state::store::{AuditAction, PublisherKey, Revocation};
 use serde_json::json;
 use std::collections::BTreeMap;
 
@@ -30,7 +23,8 @@ pub fn trusted_keys(context: &Context, paging: &Paging) -> ApiResult<Page<TrustV
 pub async fn trust_key(context: &Context, actor: &Principal, new: PublisherKey) -> ApiResult<TrustView> {
     crate::base::config::check_name(&new.publisher).map_err(invalid)?;
     let key = PublicKey::parse(&new.key)?;
-    let (id, record) = (key.id(), PublisherKey { key: key.base64(), ..new });
+    let id = key.id();
+    let record = PublisherKey { key: key.base64(), ..new };
     context
         .change(|change| {
             let known = change.publishers.get(&id);
@@ -66,13 +60,15 @@ pub async fn untrust_key(context: &Context, actor: &Principal, id: &str) -> ApiR
 }
 
 pub fn revocations(context: &Context, paging: &Paging) -> ApiResult<Page<RevocationView>> {
-    let (config, state) = (context.config(), context.store.state());
+    let config = context.config();
+    let state = context.store.state();
     let ids = config.revoked.iter().map(|revoked| &revoked.0).chain(state.revocations.keys());
     paging.of(ids.map(|id| (id, ())).collect::<BTreeMap<_, _>>(), |id, ()| revocation_view(context, id))
 }
 
 pub async fn revoke(context: &Context, actor: &Principal, new: NewRevocation) -> ApiResult<RevocationView> {
-    let (id, reason) = (new.id.0, new.reason.map(|reason| callgate_core::text::plain(reason, 1000)));
+    let id = new.id.0;
+    let reason = new.reason.map(|reason| callgate_core::text::plain(reason, 1000));
     let policies = revocation_view(context, &id).policies;
     context
         .change(|change| {
@@ -105,7 +101,8 @@ pub async fn reinstate(context: &Context, actor: &Principal, id: &str) -> ApiRes
 }
 
 fn trust_views(context: &Context) -> Vec<TrustView> {
-    let (config, state) = (context.config(), context.store.state());
+    let config = context.config();
+    let state = context.store.state();
     let trust = Trust { config: &config, state: &state };
     let view = |TrustedKey { key, record: PublisherKey { publisher, packs, .. }, declared }| TrustView {
         revoked: trust.has_revoked(&key.id()),

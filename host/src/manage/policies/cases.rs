@@ -94,7 +94,8 @@ pub struct CaseResult {
 impl Case {
     /// The call under test, with counters that its earlier calls have filled.
     pub async fn subject(&self, policies: &[Arc<Policy>], explaining: bool) -> Subject {
-        let (counters, now) = (Arc::new(Counters::default()), self.time.map_or(DEFAULT_TIME, |time| time.0));
+        let counters = Arc::new(Counters::default());
+        let now = self.time.map_or(DEFAULT_TIME, |time| time.0);
         let name = self.principal.as_deref().unwrap_or("agent");
         let claims = self.claims.clone().map(|claims| Value::Object(claims).to_string());
         let principal = Arc::new(Principal {
@@ -136,7 +137,8 @@ impl Case {
     pub async fn run(&self, policies: &[Arc<Policy>]) -> (CaseResult, Judgement) {
         let judgement =
             judge_subject(policies, Arc::new(self.subject(policies, true).await), Vec::new()).await;
-        let (answer, mut faults) = (&judgement.answer, Vec::new());
+        let answer = &judgement.answer;
+        let mut faults = Vec::new();
         let mut expect = |what: &str, wanted: Option<Value>, got: Value| {
             faults.extend(
                 wanted

@@ -112,7 +112,8 @@ impl Draft {
         config: &Config,
     ) -> Result<Option<Self>, ConfigError> {
         let Some(own) = &policy.candidate else { return Ok(None) };
-        let (mut draft, table) = (self.clone(), format!("/policies/{name}/candidate"));
+        let mut draft = self.clone();
+        let table = format!("/policies/{name}/candidate");
         draft.take_from(&config.source, &table, own.module.as_deref(), own.settings.as_ref())?;
         Ok(Some(draft))
     }
@@ -136,8 +137,8 @@ impl Draft {
                 self.set_settings(Source::read(&file.resolve(Path::new(path))).map_err(missing)?)?;
             }
             Some(Settings::Inline(inline)) => {
-                (self.spec.settings, self.settings_at) =
-                    (Value::Object(inline.clone()), Some((file.clone(), format!("{table}/settings"))));
+                self.spec.settings = Value::Object(inline.clone());
+                self.settings_at = Some((file.clone(), format!("{table}/settings")));
             }
             None => {}
         }
@@ -155,13 +156,14 @@ impl Draft {
                 .map(|component| self.set_component(component));
         }
         built_in(module).ok_or_else(|| ModuleError::NotBuiltIn(module.to_owned()))?;
-        (self.spec.module, self.component) = (module.to_owned(), None);
+        self.spec.module = module.to_owned();
+        self.component = None;
         Ok(())
     }
 
     pub fn set_component(&mut self, component: Vec<u8>) {
-        (self.spec.module, self.component) =
-            (format!("sha256:{}", Digest::of(&component)), Some(component.into()));
+        self.spec.module = format!("sha256:{}", Digest::of(&component));
+        self.component = Some(component.into());
     }
 
     pub fn set_settings(&mut self, source: Source) -> Result<(), ConfigError> {

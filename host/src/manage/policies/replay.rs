@@ -1,19 +1,15 @@
 //! Runs recorded calls through other policies, and reports on what shadow ones would have done.
 
 use crate::api::activity::EventFilter;
-use crate::api::error::ApiResult;
-use crate::api::error::require;
-use crate::api::trials::Difference;
-use crate::api::trials::ReplayReport;
-use crate::api::trials::ReplayRequest;
+use crate::api::error::{ApiResult, require};
+use crate::api::trials::{Difference, ReplayReport, ReplayRequest};
 use crate::base::offload;
 use crate::engine::pipeline::{Judgement, judge_subject};
 use crate::engine::registry::Policy;
 use crate::engine::sandbox::{Protected, Readable, Subject};
-use crate::manage::Context;
 use crate::manage::activity::events;
-use crate::manage::policies;
 use crate::manage::policies::trial;
+use crate::manage::{Context, policies};
 use crate::state::auth::Principal;
 use crate::state::counters::Readings;
 use crate::state::journal::{Detail, EventKind};
@@ -63,7 +59,8 @@ pub async fn replay(context: &Context, actor: &Principal, request: ReplayRequest
     }
     let mut policies = trial::policies_with(context, actor, request.policy.as_deref(), request.with).await?;
     policies.retain(|policy| policy.enforces());
-    let (mut report, mut rows) = (ReplayReport::default(), Rows::default());
+    let mut report = ReplayReport::default();
+    let mut rows = Rows::default();
     report.skipped.never_recorded = context.pipeline.usage.unrecorded();
     let mut batches = Batches::new(&request.events)?;
     while let Some(events) = batches.next(context).await? {
@@ -92,7 +89,8 @@ pub async fn replay(context: &Context, actor: &Principal, request: ReplayRequest
 pub async fn shadow_report(context: &Context, name: &str, filter: EventFilter) -> ApiResult<ReplayReport> {
     let record = policies::find_policy(context, name)?;
     let revision = record.candidate.or(record.live);
-    let (mut report, mut rows) = (ReplayReport::default(), Rows::default());
+    let mut report = ReplayReport::default();
+    let mut rows = Rows::default();
     let mut batches = Batches::new(&EventFilter { differs: true, ..filter })?;
     while let Some(events) = batches.next(context).await? {
         for event in &events {
@@ -146,7 +144,8 @@ pub(crate) async fn replay_one(
             .entry(counter.replacen(" (shadow)\"", "\"", 1).replacen(" (candidate)\"", "\"", 1))
             .or_insert(value);
     }
-    let (groups, claims) = (context.groups.into_owned(), context.claims.map(String::from));
+    let groups = context.groups.into_owned();
+    let claims = context.claims.map(String::from);
     let subject = Subject {
         principal: Arc::new(Principal {
             groups,
@@ -227,7 +226,8 @@ impl Batches {
             None => events::stored_events(context, query).await?,
             Some(_) => context.store.events(query).await?,
         };
-        (self.query.before, self.left) = (events.last().map(|last| last.sequence), self.left - events.len());
+        self.query.before = events.last().map(|last| last.sequence);
+        self.left = self.left - events.len();
         Ok(Some(events).filter(|events| !events.is_empty()))
     }
 }

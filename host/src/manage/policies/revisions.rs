@@ -1,22 +1,19 @@
 //! Loads a revision of a policy, stores it, and switches to it in one step.
 
-use crate::api::error::ApiError;
-use crate::api::error::ApiResult;
+use crate::api::error::{ApiError, ApiResult};
 use crate::api::policies::PolicyView;
 use crate::api::precondition::Precondition;
 use crate::base::config::ConfigError;
 use crate::engine::packs::trust::Trust;
 use crate::engine::registry::Policy;
-use crate::engine::sandbox::Guest;
-use crate::engine::sandbox::Sandbox;
-use crate::manage::Context;
-use crate::manage::policies;
-use crate::manage::policies::modules;
+use crate::engine::sandbox::{Guest, Sandbox};
 use crate::manage::policies::modules::Draft;
-use crate::manage::policies::views;
+use crate::manage::policies::{modules, views};
+use crate::manage::{Context, policies};
 use crate::state::auth::Principal;
-use crate::state::store::AuditAction;
-use crate::state::store::{PackHistory, PolicyRecord, PolicyRevision, PolicySpec, State, Transaction};
+use crate::state::store::{
+    AuditAction, PackHistory, PolicyRecord, PolicyRevision, PolicySpec, State, Transaction,
+};
 use parking_lot::Mutex;
 use serde_json::json;
 use std::collections::BTreeSet;
@@ -144,8 +141,8 @@ pub(crate) fn add_revision(
             change.put(&pack.id(), history);
             change.put_blob(pack.blob_id(), file.to_vec());
         }
-        let (oldest_kept, in_use) =
-            (revision.number.saturating_sub(KEPT_REVISIONS as u32), [record.live, record.candidate]);
+        let oldest_kept = revision.number.saturating_sub(KEPT_REVISIONS as u32);
+        let in_use = [record.live, record.candidate];
         record.revisions.retain(|kept| kept.number > oldest_kept || in_use.contains(&Some(kept.number)));
         record.revisions.push(revision.clone());
     }

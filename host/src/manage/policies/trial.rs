@@ -1,22 +1,16 @@
 //! Judges a call with nothing at stake, and says how each policy came to its answer.
 
-use crate::api::error::ApiResult;
-use crate::api::error::invalid;
-use crate::api::error::require;
+use crate::api::error::{ApiError, ApiResult, invalid, require};
 use crate::api::policies::PolicyEdit;
-use crate::api::trials::Explanation;
-use crate::api::trials::Trial;
+use crate::api::trials::{Explanation, Trial};
 use crate::base::clock::now;
 use crate::base::config::PolicyMode;
 use crate::engine::packs::trust::Trust;
 use crate::engine::pipeline::{Call, EvaluationContext, Target};
 use crate::engine::registry::{Policy, Registry};
-use crate::manage::ApiError;
-use crate::manage::Context;
 use crate::manage::activity::events;
-use crate::manage::policies;
-use crate::manage::policies::replay;
-use crate::manage::policies::revisions;
+use crate::manage::policies::{replay, revisions};
+use crate::manage::{Context, policies};
 use crate::state::auth::Principal;
 use crate::state::counters::Readings;
 use crate::state::store::{PolicySpec, Role};
@@ -40,10 +34,8 @@ impl Trial {
             .named(name)
             .map_or_else(|| Principal::named(name, Role::Agent), |known| Principal::clone(known));
         principal.groups.extend(self.groups.iter().cloned());
-        let (session, skills) = (
-            self.session.as_deref().map(Arc::from),
-            self.skill.as_deref().map(Arc::from).into_iter().collect(),
-        );
+        let session = self.session.as_deref().map(Arc::from);
+        let skills = self.skill.as_deref().map(Arc::from).into_iter().collect();
         Ok(Call {
             session,
             skills,
@@ -94,7 +86,8 @@ pub(crate) async fn policies_with(
     let others = registry.policies.iter().filter(|policy| name != Some(&policy.name));
     let mut policies: Vec<_> = others
         .map(|own| {
-            let (spec, guest) = (Arc::clone(&own.spec), Arc::clone(&own.guest));
+            let spec = Arc::clone(&own.spec);
+            let guest = Arc::clone(&own.guest);
             let copy = Policy::new(&own.name, own.revision, own.candidate, spec, guest);
             copy.distrusted.store(own.distrusted.load_full());
             copy

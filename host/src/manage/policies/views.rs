@@ -1,14 +1,11 @@
 //! Policies as the API shows them.
 
 use crate::api::error::ApiResult;
-use crate::api::paging::Page;
-use crate::api::paging::Paging;
-use crate::api::policies::PolicyView;
-use crate::api::policies::RevisionView;
+use crate::api::paging::{Page, Paging};
+use crate::api::policies::{PolicyView, RevisionView};
 use crate::base::clock::timestamp;
 use crate::engine::registry::Policy;
-use crate::manage::Context;
-use crate::manage::policies;
+use crate::manage::{Context, policies};
 use crate::state::store::{PolicyRecord, PolicyRevision};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

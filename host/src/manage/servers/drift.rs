@@ -1,29 +1,17 @@
 //! Reviewing what a server changed, approving it, and quarantining a server.
 
-use crate::api::error::ApiError;
-use crate::api::error::ApiResult;
-use crate::api::error::invalid;
+use crate::api::error::{ApiError, ApiResult, invalid};
 use crate::api::precondition::Precondition;
-use crate::api::servers::ApprovalEffect;
-use crate::api::servers::ApprovedServer;
-use crate::api::servers::DiffView;
-use crate::api::servers::QuarantineView;
-use crate::api::servers::SchemaApproval;
-use crate::api::servers::ServerView;
+use crate::api::servers::{
+    ApprovalEffect, ApprovedServer, DiffView, QuarantineView, Reason, SchemaApproval, ServerView,
+};
 use crate::base::offload;
-use crate::manage::Context;
-use crate::manage::servers;
-use crate::manage::servers::check_version;
-use crate::manage::servers::observation;
-use crate::manage::skills::scanning::note_new_tools;
-use crate::manage::skills::scanning::release;
-use crate::manage::skills::scanning::sync_server_skill;
-use crate::state::store::AuditAction;
-
-use crate::api::servers::Reason;
 use crate::engine::registry::Server;
+use crate::manage::servers::{check_version, observation};
+use crate::manage::skills::scanning::{note_new_tools, release, sync_server_skill};
+use crate::manage::{Context, servers};
 use crate::state::auth::Principal;
-use crate::state::store::{Quarantine, ServerRecord, Transaction};
+use crate::state::store::{AuditAction, Quarantine, ServerRecord, Transaction};
 use callgate_core::baseline::diff::{Edit, diff};
 use callgate_core::baseline::{Definitions, Fingerprint, Lens, SchemaStatus};
 use callgate_core::mcp::Revision;
@@ -38,7 +26,8 @@ const REASON_BYTES: usize = 1000;
 
 pub fn diff_server(context: &Context, name: &str) -> ApiResult<DiffView> {
     let server = servers::find_server(context, name)?;
-    let (pin, nothing) = (&server.record.pin, Arc::new(Definitions::empty(Revision::LEGACY)));
+    let pin = &server.record.pin;
+    let nothing = Arc::new(Definitions::empty(Revision::LEGACY));
     let approved = pin.baseline().unwrap_or(&nothing);
     let unapproved = pin.unapproved().unwrap_or(approved);
     let (changes, mut findings) = offload::blocking(|| {

@@ -1,13 +1,11 @@
 //! Which servers there are, and the way to each.
 
-use crate::manage::Config;
+use crate::base::config::{Config, ServerConfig};
+use crate::engine::registry::Server;
 use crate::manage::Context;
 use crate::manage::access::secrets;
-use crate::manage::servers::Server;
-use crate::manage::servers::ServerConfig;
 use crate::manage::servers::secrets::CredentialError;
-use crate::proxy::upstream::Launch;
-use crate::proxy::upstream::LaunchError;
+use crate::proxy::upstream::{Launch, LaunchError};
 use crate::state::store::State;
 use std::collections::BTreeMap;
 

@@ -2,28 +2,16 @@
 
 pub mod keeper;
 
-use crate::api::error::ApiError;
-use crate::api::error::ApiResult;
-use crate::api::error::invalid;
-use crate::api::error::not_found;
-use crate::api::error::require;
-use crate::api::logins::LoginFinish;
-use crate::api::logins::LoginStart;
-use crate::api::logins::LoginTicket;
-use crate::api::logins::LoginView;
-use crate::api::logins::Whose;
-use crate::api::paging::Page;
-use crate::api::paging::Paging;
+use crate::api::error::{ApiError, ApiResult, invalid, not_found, require};
+use crate::api::logins::{LoginFinish, LoginStart, LoginTicket, LoginView, Whose};
+use crate::api::paging::{Page, Paging};
 use crate::base::config::OauthGrant;
 use crate::base::oauth::{Attempt, OauthClient};
-use crate::manage::Context;
-use crate::manage::servers;
 use crate::manage::servers::launch;
-use crate::manage::servers::logins::keeper::LoginSlot;
-use crate::manage::servers::logins::keeper::ServerLogin;
+use crate::manage::servers::logins::keeper::{LoginSlot, ServerLogin};
+use crate::manage::{Context, servers};
 use crate::state::auth::Principal;
-use crate::state::store::AuditAction;
-use crate::state::store::{LoginRecord, Role};
+use crate::state::store::{AuditAction, LoginRecord, Role};
 use serde_json::json;
 
 const MOST_TOKEN_BYTES: usize = 16 << 10;

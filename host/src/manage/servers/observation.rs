@@ -1,19 +1,14 @@
 //! What becomes of the definitions that a probe finds.
 
-use crate::api::error::ApiError;
-use crate::api::error::ApiResult;
-use crate::base::offload;
-use crate::manage::GATEWAY;
-use crate::manage::servers::launch;
-use crate::state::store::AuditAction;
-
+use crate::api::error::{ApiError, ApiResult};
 use crate::base::config::Topic;
+use crate::base::offload;
 use crate::engine::registry::Server;
-use crate::manage::Context;
-use crate::manage::skills::scanning::note_new_tools;
-use crate::manage::skills::scanning::sync_server_skill;
+use crate::manage::servers::launch;
+use crate::manage::skills::scanning::{note_new_tools, sync_server_skill};
+use crate::manage::{Context, GATEWAY};
 use crate::proxy::upstream::{Listed, Upstream};
-use crate::state::store::ServerRecord;
+use crate::state::store::{AuditAction, ServerRecord};
 use callgate_core::baseline::{Definitions, Posture, SchemaStatus};
 use serde_json::json;
 use std::sync::Arc;
@@ -70,7 +65,8 @@ pub async fn observe(context: &Context, server: &Server, found: &Listed) -> ApiR
             let earlier = change.servers.get(name).cloned().unwrap_or_default();
             let lens = earlier.lens(&server.config);
             let Some(pin) = earlier.pin.observe(&seen, &lens, posture, change.now) else { return Ok(()) };
-            let (before, after) = (earlier.pin.status(), pin.status());
+            let before = earlier.pin.status();
+            let after = pin.status();
             let stamp = match after {
                 _ if after == before => earlier.stamp.clone(),
                 SchemaStatus::Changed => change.stamp(GATEWAY, "closed it, because its definitions changed"),

@@ -1,23 +1,17 @@
 //! Skills that nobody registered: those in watched folders, and those that a call names.
 
-use crate::api::error::ApiError;
-use crate::api::error::ApiResult;
+use crate::api::error::{ApiError, ApiResult};
 use crate::base::offload;
-use crate::manage::Context;
-use crate::manage::GATEWAY;
-use crate::manage::skills;
 use crate::manage::skills::folders;
 use crate::manage::skills::scanning::put_scanned;
-use crate::state::store::AuditAction;
-use crate::state::store::{SkillRecord, State};
+use crate::manage::{Context, GATEWAY, skills};
+use crate::state::store::{AuditAction, SkillRecord, State};
 use callgate_core::digest::Digest;
-use callgate_core::skill::NAME_BYTES;
-use callgate_core::skill::{Content, Origin, SkillId};
+use callgate_core::skill::{Content, NAME_BYTES, Origin, SkillId};
 use callgate_core::text::plain;
 use serde_json::json;
 use std::collections::HashMap;
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const MOST_UNREVIEWED_PER_PRINCIPAL: usize = 200;
 

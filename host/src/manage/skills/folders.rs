@@ -32,7 +32,8 @@ fn in_any_case(folder: &Path, name: &str) -> Option<PathBuf> {
 
 /// Every skill and plugin at or below a folder, and the files that belong to none of them.
 pub fn discover(root: &Path) -> (Vec<PathBuf>, Vec<PathBuf>) {
-    let (mut skills, mut files) = (Vec::new(), Vec::new());
+    let mut skills = Vec::new();
+    let mut files = Vec::new();
     let mut entries = walk(root, SEARCH_DEPTH);
     while let Some(entry) = entries.next() {
         match entry {

@@ -2,8 +2,7 @@
 
 use crate::base::config::{ServerConfig, Topic};
 use crate::manage::GATEWAY;
-use crate::state::store::AuditAction;
-use crate::state::store::{SkillRecord, Transaction};
+use crate::state::store::{AuditAction, SkillRecord, Transaction};
 use callgate_core::baseline::{Definitions, Fingerprint};
 use callgate_core::digest::Digest;
 use callgate_core::mcp::Revision;

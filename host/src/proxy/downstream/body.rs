@@ -16,30 +16,48 @@ pub enum BodyError {
 }
 
 /// The lease must last as long as the JSON does.
+///
+/// An answer to a server's question has a share of its own, since the calls that wait for it may hold all of
+/// their caller's.
 pub async fn read_json(
     gateway: &Gateway,
     caller: &str,
+    is_answer_due: bool,
     body: Incoming,
 ) -> Result<(Shared, Option<Lease>), BodyError> {
-    let (budgets, limits) = (&gateway.pipeline.budgets, gateway.registry.get().config.limits.clone());
+    let budgets = &gateway.pipeline.budgets;
+    let limits = gateway.registry.get().config.limits.clone();
     // One that says it is too large is refused unread.
     let expected = body.size_hint().exact().map_or(limits.request.0, |size| size as usize);
-    let _arrival =
-        match budgets.lease_arrival(caller, if expected > limits.request.0 { 0 } else { expected }).await {
-            Ok(lease) => lease,
-            Err(refusal) => {
-                listener::discard(body);
-                return Err(refusal.into());
-            }
-        };
+    let answers = is_answer_due.then(|| format!("{caller}\nanswers"));
+    let _arrival = match budgets
+        .lease_arrival(
+            answers.as_deref().unwrap_or(caller),
+            if expected > limits.request.0 { 0 } else { expected },
+        )
+        .await
+    {
+        Ok(lease) => lease,
+        Err(refusal) => {
+            listener::discard(body);
+            return Err(refusal.into());
+        }
+    };
     let bytes = listener::read_body(body, limits.request).await.map_err(BodyError::Refused)?;
-    let lease = budgets.lease_request(caller, &bytes, &limits).await?;
+    let answers = answers.filter(|_| memchr::memmem::find(&bytes, br#""method""#).is_none());
+    let lease = budgets.lease_request(answers.as_deref().unwrap_or(caller), &bytes, &limits).await?;
     let parsed = offload::if_large(bytes.len(), || {
         let text = String::from_utf8(bytes).map_err(|_| BodyError::NotUtf8)?;
         Document::parse_at_most(text, limits.most_values())
             .map_err(|(error, text)| BodyError::NotJson(error, text))
     });
-    Ok((parsed?.into(), lease))
+    let message = Shared::from(parsed?);
+    let is_answer = || message.value().is_object() && message.value().get("method").is_none();
+    if answers.is_some() && !is_answer() {
+        let own = budgets.lease_request(caller, message.raw().as_bytes(), &limits).await?;
+        return Ok((message, own));
+    }
+    Ok((message, lease))
 }
 
 impl From<OverBudget> for BodyError {

@@ -11,12 +11,10 @@ use super::rounds::Round;
 use super::stream::SentCall;
 use crate::base::offload;
 use crate::base::traces::{Span, Summary};
-use crate::engine::pipeline::Purpose;
-use crate::engine::pipeline::Released;
-use crate::engine::pipeline::ServerText;
-use crate::engine::pipeline::{Admitted, Call, Continuation, Operation, Permit, Receipt, Refusal, Target};
-use crate::proxy::downstream::connections;
-use crate::proxy::downstream::methods;
+use crate::engine::pipeline::{
+    Admitted, Call, Continuation, Operation, Permit, Purpose, Receipt, Refusal, Released, ServerText, Target,
+};
+use crate::proxy::downstream::{connections, methods};
 use crate::proxy::era::from_client;
 use crate::proxy::era::from_server::{Crossing, Notice, QuestionId};
 use crate::proxy::era::to_client::Reply;
@@ -154,10 +152,10 @@ impl Relay<'_> {
                 Ok(Crossing::Notice(notice)) => Box::pin(self.forward(&flight.receipt, notice)).await,
                 Ok(Crossing::Question { id, feature, params }) => {
                     let params = Box::pin(self.released(&mut flight.receipt, params)).await;
-if params.is_err() {
-Box::pin(flight.exchange.decline(id, &denial("the question was withheld"))).await;
-}
-let params = params?;
+                    if params.is_err() {
+                        Box::pin(flight.exchange.decline(id, &denial("the question was withheld"))).await;
+                    }
+                    let params = params?;
                     asked += 1;
                     if asked > MOST_QUESTIONS || !self.may_ask(feature) || !client.can(feature) {
                         Box::pin(flight.exchange.decline(id, &unable(feature))).await;
@@ -343,7 +341,8 @@ let params = params?;
             Some(Stop::Refused(_)) => Verdict::Deny,
             Some(Stop::Failed(_)) | None => self.verdict,
         };
-        let (method, principal) = (self.operation.method(), self.client.principal.name.clone());
+        let method = self.operation.method();
+        let principal = self.client.principal.name.clone();
         let failed = matches!(stop, Some(Stop::Failed(_)));
         self.gateway.tracer.end(*span, Summary { method, tool, principal, verdict: verdict.name(), failed });
     }

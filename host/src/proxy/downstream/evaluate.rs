@@ -35,7 +35,7 @@ pub(super) async fn evaluate(
     let invalid = |cause: &dyn std::fmt::Display| {
         problem(StatusCode::BAD_REQUEST, format!("the request is not valid: {cause}"))
     };
-    let (body, _memory) = match body::read_json(gateway, &principal.name, request.into_body()).await {
+    let (body, _memory) = match body::read_json(gateway, &principal.name, false, request.into_body()).await {
         Ok(read) => read,
         Err(BodyError::Refused(refusal)) => return refusal.to_response(),
         Err(BodyError::NotUtf8) => return invalid(&"it is not UTF-8"),

@@ -1,15 +1,11 @@
 //! Every method that a client may use. Any other is refused.
 
-use super::Gateway;
 use super::client::Client;
-use super::requests;
 use super::sessions::Session;
+use super::{Gateway, requests};
 use crate::engine::pipeline::Operation;
 use crate::engine::registry::Listing;
-use crate::proxy::downstream::connections;
-use crate::proxy::downstream::lists;
-use crate::proxy::downstream::resources;
-use crate::proxy::downstream::subscriptions;
+use crate::proxy::downstream::{connections, lists, resources, subscriptions};
 use crate::proxy::era::to_client::Reply;
 use crate::proxy::upstream::ResourceList;
 use callgate_core::json::Shared;

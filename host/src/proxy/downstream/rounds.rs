@@ -43,7 +43,8 @@ type ByTicket = HashMap<String, (Millis, Round)>;
 
 impl Rounds {
     pub fn seal(&self, pipeline: &Pipeline, call: &Call, mut round: Round) -> String {
-        let (ticket, expires_at) = (crate::base::seal::random_id("round"), now() + LIFETIME);
+        let ticket = crate::base::seal::random_id("round");
+        let expires_at = now() + LIFETIME;
         let is_parked = round.parked.is_some();
         let travels = pipeline.store.shared().is_some() && !is_parked && round.continuation.has_value();
         let continuation = travels.then(|| std::mem::take(&mut round.continuation));

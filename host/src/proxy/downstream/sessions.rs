@@ -64,7 +64,9 @@ impl Sessions {
         capabilities: Capabilities,
     ) -> (Arc<Session>, Vec<Arc<Session>>) {
         let id: Arc<str> = hex::encode(crate::base::seal::random::<16>()).into();
-        let (ended, state, last_used) = (CancellationToken::new(), Mutex::default(), AtomicU64::new(now()));
+        let ended = CancellationToken::new();
+        let state = Mutex::default();
+        let last_used = AtomicU64::new(now());
         let session = Arc::new(Session {
             id: Arc::clone(&id),
             principal: principal.to_owned(),
@@ -133,7 +135,8 @@ pub(super) fn release_session(gateway: &Gateway, session: &Session) {
 }
 
 pub(super) fn release_connections(gateway: &Gateway, principal: &str, session: &str) {
-    let (registry, key) = (gateway.registry.get(), session_key(principal, Some(session)));
+    let registry = gateway.registry.get();
+    let key = session_key(principal, Some(session));
     let isolated = registry
         .servers
         .values()

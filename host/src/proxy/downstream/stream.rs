@@ -1,9 +1,7 @@
 //! Answers JSON with JSON, and turns to an event stream only once there is something to send
 //! before the response.
 
-use crate::base::budget::Budgets;
-use crate::base::budget::Lease;
-use crate::base::budget::ReplyRoom;
+use crate::base::budget::{Budgets, Lease, ReplyRoom};
 use crate::base::listener::{self, Response};
 use crate::proxy::era::to_client::Reply;
 use bytes::Bytes;

@@ -4,17 +4,12 @@ use super::Gateway;
 use super::client::{Client, unavailable};
 use super::sessions::Session;
 use crate::base::clock::now;
-use crate::engine::pipeline::Admitted;
-use crate::engine::pipeline::Refusal;
-use crate::engine::pipeline::SelfDispatching;
-use crate::engine::pipeline::ServerText;
+use crate::engine::pipeline::{Admitted, Refusal, SelfDispatching, ServerText};
 use crate::engine::registry::{Listing, Registry};
-use crate::proxy::downstream::connections;
-use crate::proxy::downstream::resources;
+use crate::proxy::downstream::{connections, resources};
 use crate::proxy::era::from_server::Notice;
 use crate::proxy::era::to_client::Reply;
-use crate::proxy::upstream::Outage;
-use crate::proxy::upstream::{Broadcast, Subscription};
+use crate::proxy::upstream::{Broadcast, Outage, Subscription};
 use crate::state::store::Outcome;
 use callgate_core::json::{Object, Shared, Value};
 use callgate_core::mcp::{self, Request, RpcError, meta};
@@ -147,8 +142,8 @@ async fn subscription(
 
 /// Sends `first`, and then what the client asked for, until its key ends or the gateway does.
 async fn notify(gateway: &Gateway, client: &Client, interest: &Interest<'_>, first: String) {
-    let (mut changes, mut notices) =
-        (gateway.registry.changes(), gateway.upstreams.services.notices.subscribe());
+    let mut changes = gateway.registry.changes();
+    let mut notices = gateway.upstreams.services.notices.subscribe();
     let mut known = client.signatures(&gateway.registry.get());
     let mut is_heard = client.outbox.send(first).await;
     let store = &gateway.pipeline.store;

@@ -8,10 +8,7 @@ use super::{Gateway, PROJECT_HEADER, RELAYED_HEADER, SESSION_HEADER};
 use crate::base::listener::{self, Response, header_text};
 use crate::base::traces::{TRACEPARENT, TraceParent};
 use crate::engine::registry::Listing;
-use crate::proxy::downstream::lists;
-use crate::proxy::downstream::methods;
-use crate::proxy::downstream::sessions;
-use crate::proxy::downstream::subscriptions;
+use crate::proxy::downstream::{lists, methods, sessions, subscriptions};
 use crate::proxy::era::Era;
 use crate::proxy::era::from_client::Capabilities;
 use crate::proxy::era::to_client::Reply;
@@ -56,7 +53,7 @@ pub(super) async fn mcp(
         Err(rejection) => return rejection.to_response(None),
     };
     let message = match head.method {
-        Method::POST => read_message(&gateway, &client, body).await,
+        Method::POST => read_message(&gateway, &client, &head.headers, body).await,
         Method::GET | Method::DELETE => {
             return Box::pin(without_body(gateway, &head.method, &head.headers, client)).await;
         }
@@ -77,9 +74,17 @@ pub(super) async fn mcp(
     }
 }
 
-async fn read_message(gateway: &Gateway, client: &Client, body: Incoming) -> Result<Shared, Response> {
+async fn read_message(
+    gateway: &Gateway,
+    client: &Client,
+    headers: &HeaderMap,
+    body: Incoming,
+) -> Result<Shared, Response> {
+    let session = header_text(headers, headers::SESSION)
+        .and_then(|id| gateway.sessions.find(&client.principal.name, client.scope.as_ref(), id));
+    let is_answer_due = session.is_some_and(|session| !session.state.lock().questions.is_empty());
     let (message, lease) =
-        body::read_json(gateway, &client.principal.name, body).await.map_err(unreadable)?;
+        body::read_json(gateway, &client.principal.name, is_answer_due, body).await.map_err(unreadable)?;
     client.outbox.keep_for_request(lease);
     Ok(message)
 }
@@ -224,7 +229,8 @@ async fn batch(gateway: Arc<Gateway>, client: Client, batch: &Shared) -> Result<
             format!("a batch holds 1 to {MOST_IN_BATCH} messages, and revisions after 2025-03-26 have none");
         return Err(Rejection::bad(RpcError::INVALID_REQUEST, message));
     }
-    let (mut requests, mut answers) = (Vec::new(), Vec::new());
+    let mut requests = Vec::new();
+    let mut answers = Vec::new();
     for item in batch.value().items() {
         match Message::read(&batch.share(item)) {
             Ok(Message::Request(request)) => requests.push(request),

@@ -59,7 +59,8 @@ pub fn notice(method: &str, params: Value) -> Option<Notice> {
         let rebuilt = fitting.fold(Object::new(), |rebuilt, (key, value)| rebuilt.raw(key, value.raw()));
         Some(ServerText::new(Document::outline(rebuilt.finish(), 1).ok()?.into()))
     };
-    let (number, string) = (Some(Kind::Number), Some(Kind::String));
+    let number = Some(Kind::Number);
+    let string = Some(Kind::String);
     Some(match method {
         "notifications/progress" => {
             Notice::Progress(only(&[("progress", number), ("total", number), ("message", string)])?)

@@ -12,13 +12,11 @@ use crate::engine::pipeline::Permit;
 use crate::proxy::era::Era;
 use crate::proxy::era::from_client::Envelope;
 use crate::proxy::era::from_server::Incoming;
-use crate::proxy::era::to_server::OutgoingCall;
-use crate::proxy::era::to_server::RequestMeta;
+use crate::proxy::era::to_server::{OutgoingCall, RequestMeta};
 use arc_swap::ArcSwapOption;
 use callgate_core::baseline::Definitions;
 use callgate_core::json::{Object, Shared};
-use callgate_core::mcp::ClientFeature;
-use callgate_core::mcp::{self, LogLevel, Offers, Revision};
+use callgate_core::mcp::{self, ClientFeature, LogLevel, Offers, Revision};
 use hyper::header::{HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
@@ -218,7 +216,8 @@ impl Connection {
 
     /// Makes these the resources whose updates the server sends, and listens for its announcements.
     pub(super) async fn follow(self: &Arc<Self>, wanted: impl FnOnce() -> BTreeSet<String>) {
-        let (mut following, uris) = (self.following.lock().await, wanted());
+        let mut following = self.following.lock().await;
+        let uris = wanted();
         let Some(hello) = self.hello.get() else { return };
         if Era(hello.revision).has_sessions() {
             let added = uris.difference(&following.uris).map(|uri| ("resources/subscribe", uri));
@@ -256,7 +255,8 @@ async fn listen(
     filter: String,
     acknowledged: tokio::sync::oneshot::Sender<()>,
 ) {
-    let (mut acknowledged, mut pause) = (Some(acknowledged), Duration::from_millis(250));
+    let mut acknowledged = Some(acknowledged);
+    let mut pause = Duration::from_millis(250);
     while let Some(connection) = connection.upgrade().filter(|connection| !connection.inbox.is_closed()) {
         let mut exchange = connection
             .request("subscriptions/listen", |params| params.raw("notifications", &filter))

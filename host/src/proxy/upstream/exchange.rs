@@ -5,14 +5,12 @@ use super::http::{Answering, HttpWire};
 use super::inbox::Inbox;
 use super::{Connection, Delivery, Outage};
 use crate::base::egress::Outbound;
-use crate::engine::pipeline::Permit;
-use crate::engine::pipeline::ServerText;
+use crate::engine::pipeline::{Permit, ServerText};
 use crate::proxy::era::Era;
 use crate::proxy::era::from_server::{self, Crossing, Incoming, QuestionId};
 use crate::proxy::upstream::OnBehalf;
 use callgate_core::json::Shared;
-use callgate_core::mcp::ClientFeature;
-use callgate_core::mcp::{self, Message, Request, RpcError};
+use callgate_core::mcp::{self, ClientFeature, Message, Request, RpcError};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::mpsc;
@@ -153,7 +151,8 @@ impl Exchange {
     /// Nothing is lost if this future is dropped.
     pub(super) async fn next(&mut self) -> Result<Incoming, Outage> {
         let timeout = self.inbox.upstream.launch.timeout;
-        let (longest, now) = (timeout.saturating_mul(MOST_TIMEOUTS_PER_CALL), Instant::now());
+        let longest = timeout.saturating_mul(MOST_TIMEOUTS_PER_CALL);
+        let now = Instant::now();
         let left = longest.saturating_sub(now - self.started);
         if left.is_zero() && self.connection.is_some() {
             self.permit = None;

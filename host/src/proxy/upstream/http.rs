@@ -157,7 +157,8 @@ impl HttpWire {
 
     /// A request that gets 401 did not run, so it is sent once more with a renewed token.
     async fn send_with_login(&self, outbound: Outbound) -> Result<Reply, Outage> {
-        let (upstream, mut refused) = (&self.inbox.upstream, None);
+        let upstream = &self.inbox.upstream;
+        let mut refused = None;
         let logins = upstream.services.logins.as_ref().ok_or_else(|| Outage::not_sent("it has no login"))?;
         let person = if let IsolationKey::User(person) = &self.inbox.key { Some(&**person) } else { None };
         loop {
@@ -172,7 +173,8 @@ impl HttpWire {
     }
 
     async fn keep_listening(&self) {
-        let (mut pause, mut last_id) = (RESUME_PAUSE / 2, None);
+        let mut pause = RESUME_PAUSE / 2;
+        let mut last_id = None;
         loop {
             let opened = std::time::Instant::now();
             match self.stream(last_id.as_deref(), None).await {

@@ -1,8 +1,7 @@
 //! How to reach one server, with every variable and secret filled in.
 
-use crate::base::config::ExpandError;
 use crate::base::config::{
-    Config, Expansion, Isolation, OauthConfig, PROJECT, Roots, ServerConfig, TransportKind,
+    Config, ExpandError, Expansion, Isolation, OauthConfig, PROJECT, Roots, ServerConfig, TransportKind,
 };
 use crate::base::egress::Guard;
 use base64::prelude::*;
@@ -109,7 +108,8 @@ impl Launch {
                 .map(|(name, value)| Ok((name.clone(), expansion.credential(value)?)))
                 .collect::<Result<BTreeMap<_, _>, ExpandError>>()
         };
-        let (headers, env) = (table(&server.headers)?, table(&server.env)?);
+        let headers = table(&server.headers)?;
+        let env = table(&server.env)?;
         let transport = match (&server.url, &server.command) {
             (Some(url), _) => {
                 // A variable in the path or query is usually a key; one in the host is not.

@@ -141,7 +141,10 @@ async fn all_pages(
     key: &str,
     page: impl Fn(Option<&str>) -> Exchange,
 ) -> Result<Result<Vec<Shared>, RpcError>, Outage> {
-    let (mut items, mut bytes, mut cursor, mut seen) = (Vec::new(), 0, None::<String>, HashSet::new());
+    let mut items = Vec::new();
+    let mut bytes = 0;
+    let mut cursor = None::<String>;
+    let mut seen = HashSet::new();
     loop {
         let result = match page(cursor.as_deref()).result().await? {
             Ok(result) => result,

@@ -104,7 +104,8 @@ impl Slot {
     }
 
     pub async fn probe(self: &Arc<Self>, upstream: &Arc<Upstream>, not_before: Instant) -> Found {
-        let (slot, upstream) = (Arc::clone(self), Arc::clone(upstream));
+        let slot = Arc::clone(self);
+        let upstream = Arc::clone(upstream);
         // A task of its own, since others share the probe and its caller may go away.
         let probe = tokio::spawn(async move {
             let mut last = slot.probing.lock().await;
@@ -153,7 +154,8 @@ impl Slot {
                 connection.inbox.mark_probed(announcements);
                 {
                     let mut backoff = self.backoff.lock();
-                    (backoff.until, backoff.cause) = (Instant::now(), None);
+                    backoff.until = Instant::now();
+                    backoff.cause = None;
                     backoff.failures *= u32::from(connection.is_child() && connection.inbox.age() < STEADY);
                 }
                 if existing.is_none() {

@@ -31,7 +31,9 @@ pub fn spawn(inbox: &Arc<Inbox>) -> Result<mpsc::Sender<String>, Outage> {
     let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
     let ((input, output), errors) = pipes.ok_or_else(|| Outage::not_sent("its pipes are missing"))?;
     let (lines, queued) = mpsc::channel(256);
-    let (inbox, answers, last_words) = (Arc::clone(inbox), lines.clone(), LastWords::default());
+    let inbox = Arc::clone(inbox);
+    let answers = lines.clone();
+    let last_words = LastWords::default();
     let logging = tokio::spawn(log(errors, Arc::clone(&inbox), Arc::clone(&last_words)));
     inbox.upstream.services.tasks.clone().spawn(async move {
         let group = child.id().and_then(|id| Pid::from_raw(id as i32));
@@ -109,8 +111,10 @@ async fn read(
     inbox: &Inbox,
     answers: mpsc::Sender<String>,
 ) -> Option<Outage> {
-    let (mut output, limit) = (BufReader::with_capacity(64 << 10, output), inbox.upstream.launch.reply_limit);
-    let (mut strays, mut since) = (0, Instant::now());
+    let mut output = BufReader::with_capacity(64 << 10, output);
+    let limit = inbox.upstream.launch.reply_limit;
+    let mut strays = 0;
+    let mut since = Instant::now();
     loop {
         let line = next_line(&mut output, limit).await?;
         if line.len() > limit {
@@ -139,8 +143,10 @@ async fn read(
 }
 
 async fn log(errors: impl AsyncRead + Unpin, inbox: Arc<Inbox>, last_words: LastWords) {
-    let (mut errors, mut logged, mut since, mut in_long_line) =
-        (BufReader::new(errors), 0, Instant::now(), false);
+    let mut errors = BufReader::new(errors);
+    let mut logged = 0;
+    let mut since = Instant::now();
+    let mut in_long_line = false;
     while let Some(line) = next_line(&mut errors, LOG_LINE_BYTES).await {
         // Only the start of a long line is shown, so no credential is ever cut in two.
         if std::mem::replace(&mut in_long_line, !line.ends_with(b"\n")) {

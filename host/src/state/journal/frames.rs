@@ -91,7 +91,8 @@ fn word(bytes: &[u8], at: usize) -> u32 {
 #[test]
 fn a_journal_cut_or_damaged_anywhere_gives_its_whole_records_up_to_there() {
     use crate::state::store::{Flags, Outcome};
-    let (mut journal, mut ends) = (Vec::new(), Vec::new());
+    let mut journal = Vec::new();
+    let mut ends = Vec::new();
     for sequence in 1..=3 {
         let head = Head {
             time: 1,

@@ -98,7 +98,8 @@ impl Store {
                     None => "was edited",
                     Some(entry) if entry.id != expected || entry.previous != report.head => "is out of order",
                     Some(entry) => {
-                        (report.entries, report.head) = (expected, Some(entry.hash));
+                        report.entries = expected;
+                        report.head = Some(entry.hash);
                         continue;
                     }
                 };

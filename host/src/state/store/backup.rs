@@ -65,7 +65,8 @@ pub async fn backup(store: &Store, folder: &Path) -> StoreResult<File> {
     let mut file = BufWriter::new(tempfile::tempfile_in(folder).map_err(unwritable)?);
     write!(file, "{MAGIC}{FORMAT}").map_err(unwritable)?;
     let mut archive = store.backend.dump(Archive { file, hash: Sha256::new() }).await?;
-    let (last, mut after) = (store.progress().await?.all, Some(0));
+    let last = store.progress().await?.all;
+    let mut after = Some(0);
     while after.is_some() {
         let query =
             EventQuery { after, before: Some(last + 1), limit: EVENTS_AT_ONCE, ..EventQuery::default() };
@@ -97,7 +98,8 @@ pub async fn restore(
     }
     let mut restored =
         Restored { records: whole.records.len(), audit_entries: whole.audit.len(), ..Restored::default() };
-    let (mut pieces, mut batch) = (Pieces::new(&mut file)?, Batch::default());
+    let mut pieces = Pieces::new(&mut file)?;
+    let mut batch = Batch::default();
     loop {
         match pieces.next()? {
             Piece::Event(StoredEvent { sequence, head, duration_ms, sealed }) => {
@@ -134,7 +136,8 @@ pub async fn restore(
 
 /// The change that writes everything but events and counters, the state that it gives, and the data key.
 fn verified(file: &mut File, workspace_key: &Key) -> StoreResult<(Change, State, Key)> {
-    let (mut pieces, mut whole) = (Pieces::new(file)?, Change::default());
+    let mut pieces = Pieces::new(file)?;
+    let mut whole = Change::default();
     let (hash, claimed) = loop {
         let hash = pieces.hash.clone();
         match pieces.next()? {
@@ -167,7 +170,8 @@ struct Pieces<'a> {
 impl<'a> Pieces<'a> {
     fn new(file: &'a mut File) -> StoreResult<Self> {
         file.rewind().map_err(fault)?;
-        let (mut file, mut line) = (BufReader::new(file), String::new());
+        let mut file = BufReader::new(file);
+        let mut line = String::new();
         let _ = file.by_ref().take(64).read_line(&mut line);
         match line.strip_prefix(MAGIC) {
             Some(FORMAT) => Ok(Self { file, hash: Sha256::new() }),
@@ -177,7 +181,8 @@ impl<'a> Pieces<'a> {
     }
 
     fn next(&mut self) -> StoreResult<Piece> {
-        let (mut length, mut bytes) = ([0; 4], Vec::new());
+        let mut length = [0; 4];
+        let mut bytes = Vec::new();
         self.file.read_exact(&mut length).map_err(|_| altered())?;
         let length = u32::from_le_bytes(length).min(MOST_PIECE_BYTES);
         self.file.by_ref().take(length.into()).read_to_end(&mut bytes).map_err(fault)?;

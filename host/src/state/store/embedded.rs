@@ -190,7 +190,8 @@ impl Backend for Embedded {
                 return Err(StoreError::Conflict);
             }
             numbers.insert(SEQUENCE, change.based_on + 1)?;
-            let (mut records, mut blobs) = (transaction.open_table(RECORDS)?, transaction.open_table(BLOBS)?);
+            let mut records = transaction.open_table(RECORDS)?;
+            let mut blobs = transaction.open_table(BLOBS)?;
             for Row { table, id, json } in &change.records {
                 match json {
                     Some(json) => records.insert((table.as_str(), id.as_str()), json.as_slice())?,

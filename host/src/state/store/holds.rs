@@ -2,8 +2,7 @@
 
 use super::{State, Store, StoreResult, Transaction};
 use crate::base::budget::OverBudget;
-use crate::base::config::Limits;
-use crate::base::config::Topic;
+use crate::base::config::{Limits, Topic};
 use crate::base::seal;
 use callgate_core::Millis;
 use callgate_core::approval::{ApprovalOutcome, Binding, Hold, HoldState, TimedGrant};

@@ -57,8 +57,10 @@ macro_rules! within {
 
 impl Postgres {
     pub async fn open(url: &str, roots: &Roots, replica: String) -> StoreResult<Self> {
-        let (server, news) = (connect::Server::new(url, roots)?, Arc::new(Notify::new()));
-        let (vital, pool) = (server.pool(VITAL_CONNECTIONS)?, server.pool(CONNECTIONS)?);
+        let server = connect::Server::new(url, roots)?;
+        let news = Arc::new(Notify::new());
+        let vital = server.pool(VITAL_CONNECTIONS)?;
+        let pool = server.pool(CONNECTIONS)?;
         within!(BULK_PATIENCE, vital, |client| connect::migrate(client).await)?;
         let listening = server.listen(replica.clone(), Arc::clone(&news)).await?;
         Ok(Self { vital, pool, seen: Some((0, None)).into(), replica, news, _listening: listening })
@@ -111,7 +113,8 @@ impl Backend for Postgres {
         let ((kinds, ids), jsons): ((Vec<_>, Vec<_>), Vec<_>) = records.into_iter().unzip();
         let (numbers, entries): (Vec<_>, Vec<_>) =
             change.audit.iter().map(|(id, json)| (signed(*id), json)).unzip();
-        let (based_on, next) = (signed(change.based_on), signed(change.based_on + 1));
+        let based_on = signed(change.based_on);
+        let next = signed(change.based_on + 1);
         let patience = if change.blobs.len() + change.audit.len() > 2 { BULK_PATIENCE } else { 3 * PATIENCE };
         let mark = i64::from_le_bytes(crate::base::seal::random());
         within!(patience, self.vital, |client| {

@@ -1,16 +1,16 @@
 //! The stored records. Their JSON is the store's format.
 
-use super::{Announcement, PackHistory, PackUse, PublisherKey, Revocation};
-use super::{FORMAT, Row, Stamp, StoreError, StoreResult, Update};
+use super::{
+    Announcement, FORMAT, PackHistory, PackUse, PublisherKey, Revocation, Row, Stamp, StoreError,
+    StoreResult, Update,
+};
 use crate::base::config::{Capability, PolicyLimits, PolicyMode, Selector, ServerConfig};
 use callgate_core::Millis;
 use callgate_core::approval::{Hold, TimedGrant};
-use callgate_core::baseline::Lens;
-use callgate_core::baseline::Pin;
+use callgate_core::baseline::{Lens, Pin};
 use callgate_core::digest::Digest;
 use callgate_core::globs::Globs;
 use callgate_core::skill::Skill;
-
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

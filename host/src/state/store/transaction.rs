@@ -3,11 +3,8 @@
 use super::announcements::MOST_WAITING;
 use super::{AuditEntry, Record, Row, State, Workspace};
 use crate::base::config::Topic;
-use crate::base::seal::Key;
-use crate::base::seal::random_id;
-use crate::state::store::Announcement;
-use crate::state::store::AuditAction;
-use crate::state::store::Stamp;
+use crate::base::seal::{Key, random_id};
+use crate::state::store::{Announcement, AuditAction, Stamp};
 use callgate_core::Millis;
 use std::sync::Arc;
 

@@ -106,7 +106,8 @@ fn scrambled(line: &str) -> Option<(&'static str, String)> {
         'n'..='z' | 'N'..='Z' => char::from(c as u8 - 13),
         _ => c,
     };
-    let (mut rotated, mut reversed) = (0, 0);
+    let mut rotated = 0;
+    let mut reversed = 0;
     for word in line.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| (3..=6).contains(&word.len())) {
         let letters = || word.chars().map(|c| c.to_ascii_lowercase());
         for common in COMMON_WORDS.iter().filter(|common| common.len() == word.len()) {

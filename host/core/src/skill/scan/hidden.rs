@@ -59,7 +59,8 @@ pub fn find(text: &str, register: Register, hits: &mut Vec<Hit>) {
 }
 
 fn after_padding(text: &str, register: Register) -> Option<usize> {
-    let (mut lines, mut spaces) = (0, 0);
+    let mut lines = 0;
+    let mut spaces = 0;
     for (at, c) in text.char_indices() {
         match c {
             '\n' => (lines, spaces) = (lines + 1, 0),

@@ -14,7 +14,8 @@ pub struct Normalised {
 impl Normalised {
     pub fn new(original: &str) -> Self {
         let mut normalised = Self { text: String::with_capacity(original.len()), words: Vec::new() };
-        let (mut start, mut letters_apart) = (0, 0);
+        let mut start = 0;
+        let mut letters_apart = 0;
         for piece in original.split_inclusive(char::is_whitespace) {
             let word = piece.trim_end_matches(char::is_whitespace);
             let text = &mut normalised.text;

@@ -149,7 +149,8 @@ pub fn check_usage(scanner: &mut Scanner, passage: &Passage) {
 /// Hosts that the text says are contacted. A link to documentation is not one.
 pub fn check_hosts(scanner: &mut Scanner, passage: &Passage) {
     for url in URL.captures_iter(passage.text) {
-        let (range, host) = (url.get_match().range(), url[1].trim_end_matches('.').to_ascii_lowercase());
+        let range = url.get_match().range();
+        let host = url[1].trim_end_matches('.').to_ascii_lowercase();
         let before =
             &passage.text[passage.text.floor_char_boundary(range.start.saturating_sub(100))..range.start];
         let before = before.rsplit('\n').next().unwrap_or_default();

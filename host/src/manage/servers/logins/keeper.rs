@@ -7,8 +7,7 @@ use crate::base::oauth::{Caller, Issuer, OauthClient, OauthError, Protection, To
 use crate::base::seal::Key;
 use crate::manage::GATEWAY;
 use crate::proxy::upstream::{LoginWay, Logins, Outage, Upstream};
-use crate::state::store::AuditAction;
-use crate::state::store::{LoginRecord, Store, StoreResult};
+use crate::state::store::{AuditAction, LoginRecord, Store, StoreResult};
 use callgate_core::Millis;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -113,7 +112,8 @@ impl Logins for Keeper {
             current => current.map(|(_, login)| login.access_token),
         };
         // A task of its own, since a refresh token that was used and not stored is lost.
-        let (spent, is_early) = (token.clone().or(refused.map(str::to_owned)), token.is_some());
+        let spent = token.clone().or(refused.map(str::to_owned));
+        let is_early = token.is_some();
         let renewing = tokio::spawn(async move { keeper.renew(&place, spent.as_deref(), is_early).await });
         match token {
             Some(token) => Ok(token),
@@ -124,7 +124,8 @@ impl Logins for Keeper {
 
 impl Keeper {
     pub fn new(store: &Arc<Store>, egress: &Arc<Egress>) -> Arc<Self> {
-        let (store, egress) = (Arc::clone(store), Arc::clone(egress));
+        let store = Arc::clone(store);
+        let egress = Arc::clone(egress);
         Arc::new_cyclic(|me| Self { store, egress, me: me.clone(), turns: Mutex::default() })
     }
 
@@ -230,7 +231,8 @@ impl Keeper {
         let (protection, issuer) = self.discover(&place.way, oauth).await?;
         let scope =
             if oauth.scopes.is_empty() { &protection.scopes_supported } else { &oauth.scopes }.join(" ");
-        let (id, secret) = (oauth.client_id.clone().unwrap_or_default(), oauth.client_secret.clone());
+        let id = oauth.client_id.clone().unwrap_or_default();
+        let secret = oauth.client_secret.clone();
         let client = OauthClient::new(&issuer, id, secret, Some(protection.resource));
         let fields = [("scope", scope.as_str())];
         let tokens =

@@ -7,10 +7,8 @@ use crate::proxy::downstream::client::{denial, unavailable};
 use crate::proxy::downstream::methods;
 use crate::proxy::downstream::rounds::Round;
 use crate::proxy::era::from_server::QuestionId;
-use crate::proxy::era::to_client::Reply;
-use crate::proxy::era::to_client::with_elicitation_id;
-use crate::proxy::upstream::Exchange;
-use crate::proxy::upstream::Outage;
+use crate::proxy::era::to_client::{Reply, with_elicitation_id};
+use crate::proxy::upstream::{Exchange, Outage};
 use crate::state::store::Outcome;
 use callgate_core::json::{Document, Object, Shared, Value};
 use callgate_core::mcp::{self, ClientFeature, RpcError};
@@ -29,7 +27,8 @@ impl Relay<'_> {
         let Some(requests) = result.present("inputRequests") else { return Ok(None) };
         let requests =
             Shared::from(Document::outline(requests.raw().to_owned(), 2).map_err(|_| malformed())?);
-        let (mut inputs, questions) = (Object::new(), requests.value().members().collect::<Vec<_>>());
+        let mut inputs = Object::new();
+        let questions = requests.value().members().collect::<Vec<_>>();
         for (key, question) in questions.into_iter().take(MOST_QUESTIONS) {
             let params = question
                 .get("params")

@@ -54,9 +54,11 @@ pub fn create(transaction: &WriteTransaction) -> StoreResult<()> {
 }
 
 pub fn append(transaction: &WriteTransaction, batch: &Batch) -> StoreResult<()> {
-    let (mut table, mut runs) = (transaction.open_table(PAGES)?, transaction.open_table(RUNS)?);
+    let mut table = transaction.open_table(PAGES)?;
+    let mut runs = transaction.open_table(RUNS)?;
     let mut numbers = transaction.open_table(NUMBERS)?;
-    let (last, mut bytes) = (number(&numbers, LAST_EVENT)?, number(&numbers, EVENT_BYTES)?);
+    let last = number(&numbers, LAST_EVENT)?;
+    let mut bytes = number(&numbers, EVENT_BYTES)?;
     let fresh = &batch.events[batch.events.partition_point(|event| event.sequence <= last)..];
 
     let mut pages: BTreeMap<u64, Page> = BTreeMap::new();
@@ -135,7 +137,8 @@ pub fn append(transaction: &WriteTransaction, batch: &Batch) -> StoreResult<()> 
 }
 
 pub fn search(transaction: &ReadTransaction, query: &EventQuery) -> StoreResult<Vec<StoredEvent>> {
-    let (table, runs) = (transaction.open_table(PAGES)?, transaction.open_table(RUNS)?);
+    let table = transaction.open_table(PAGES)?;
+    let runs = transaction.open_table(RUNS)?;
     let wanted = query.after.map_or(0, |after| after.saturating_add(1))..query.before.unwrap_or(u64::MAX);
     let mut found = Vec::new();
     if wanted.is_empty() {
@@ -153,7 +156,8 @@ pub fn search(transaction: &ReadTransaction, query: &EventQuery) -> StoreResult<
                 .map(|name| globs.as_ref().is_none_or(|globs| globs.matches(name)))
                 .collect::<Vec<_>>()
         };
-        let (tools, principals) = (passing(&query.tool), passing(&query.principal));
+        let tools = passing(&query.tool);
+        let principals = passing(&query.principal);
         if !tools.contains(&true) || !principals.contains(&true) {
             continue;
         }
@@ -211,7 +215,8 @@ pub fn search(transaction: &ReadTransaction, query: &EventQuery) -> StoreResult<
 
 /// Drops whole runs from the oldest on, while one is too old or the total too large.
 pub fn trim(transaction: &WriteTransaction, oldest: Millis, max_bytes: u64) -> StoreResult<()> {
-    let (mut table, mut runs) = (transaction.open_table(PAGES)?, transaction.open_table(RUNS)?);
+    let mut table = transaction.open_table(PAGES)?;
+    let mut runs = transaction.open_table(RUNS)?;
     let mut numbers = transaction.open_table(NUMBERS)?;
     let mut bytes = number(&numbers, EVENT_BYTES)?;
     loop {
@@ -220,7 +225,8 @@ pub fn trim(transaction: &WriteTransaction, oldest: Millis, max_bytes: u64) -> S
         else {
             break;
         };
-        let (mut page, mut dropped) = (page?, 0);
+        let mut page = page?;
+        let mut dropped = 0;
         let run_of = |entry: &Entry| entry.sequence - u64::from(entry.run_back);
         for run in page.entries.chunk_by(|a, b| run_of(a) == run_of(b)) {
             if bytes <= max_bytes && run.iter().any(|entry| entry.head.time >= oldest) {

@@ -120,10 +120,11 @@ pub async fn search(client: &Client, wanted: &EventQuery) -> StoreResult<Vec<Sto
     );
     let [after, since] = [wanted.after, wanted.since].map(|bound| signed(bound.unwrap_or(0)));
     let [before, until] = [wanted.before, wanted.until].map(|bound| signed(bound.unwrap_or(u64::MAX)));
-    let (verdict, outcome) =
-        (wanted.verdict.map(|verdict| verdict as i16), wanted.outcome.map(|outcome| outcome as i16));
-    let (tools, principals, limit) =
-        (matching(&wanted.tool), matching(&wanted.principal), signed(wanted.limit as u64));
+    let verdict = wanted.verdict.map(|verdict| verdict as i16);
+    let outcome = wanted.outcome.map(|outcome| outcome as i16);
+    let tools = matching(&wanted.tool);
+    let principals = matching(&wanted.principal);
+    let limit = signed(wanted.limit as u64);
     // Not a cached statement, so that it is planned for the filters that are given.
     let rows = client
         .query(
