@@ -2,6 +2,7 @@
 
 use crate::rig::{Process, Rig, Setup};
 use crate::{load, mocks, wire, workload};
+use callgate_core::json::{Document, Walk};
 use memchr::memmem::find;
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Read, Write};
@@ -32,7 +33,9 @@ pub fn run() {
     // A thread of its own, so that making large replies holds up no other server.
     let elsewhere = Rig::new(10);
     let heavy_port = elsewhere.runtime.block_on(upstream());
-    println!("| One request of 8 MB | Answer | Peak above idle, in times its size |\n|---|---|---|");
+    println!(
+        "| One request of 8 MB | Answer | Peak above idle, in times its size | Without one guest's copy |\n|---|---|---|---|"
+    );
     for (shape, value) in shapes() {
         let gateway = gateway(&rig, heavy_port);
         let arguments = format!(r#"{{"value":{value}}}"#);
@@ -42,10 +45,9 @@ pub fn run() {
         let answer = exchange(&gateway, &gateway.call("tool0", &arguments)[0]);
         std::thread::sleep(Duration::from_millis(300));
         let ratio = (gateway.take_peak_mib() - idle) * MIB / arguments.len() as f64;
-        println!(
-            "| {shape} | {} | {ratio:.1} |",
-            if answer.contains("three notes") { "Sent" } else { "Refused" }
-        );
+        let answer = if answer.contains("three notes") { "Sent" } else { "Refused" };
+        let own = ratio - if answer == "Sent" { guests_copy(&arguments) } else { 0.0 };
+        println!("| {shape} | {answer} | {ratio:.1} | {own:.1} |");
     }
     let loads: [(&str, Manner, Requests); 8] = [
         ("20 requests of 4,000,000 zeros", Manner::Reads, |gateway| calls(gateway, 20, "tool0", &zeros())),
@@ -88,6 +90,13 @@ pub fn run() {
             ended.elapsed().as_secs()
         );
     }
+}
+
+/// The least that the guardrails hold in their own memory, in times the arguments' size.
+fn guests_copy(arguments: &str) -> f64 {
+    const SPAN_BYTES: usize = 16;
+    let walk = Walk::new(Document::parse(arguments).unwrap().root(), None);
+    (walk.buffer.len() + SPAN_BYTES * walk.spans.len()) as f64 / arguments.len() as f64
 }
 
 fn list(count: usize, item: &str) -> String {

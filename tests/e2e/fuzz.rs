@@ -171,12 +171,12 @@ fn a_redaction_is_refused_or_changes_its_own_range_alone() {
         let redacted = json::redact(message.value(), [&cut]).ok();
         assert_eq!(redacted.is_some(), text.get(range.clone()).is_some_and(|part| !part.is_empty()));
         let Some(redacted) = redacted else { return false };
-        let mut expected = walk.buffer.clone();
+        let mut expected = walk.buffer.to_string();
         expected.replace_range(
             span.start as usize + range.start..span.start as usize + range.end,
             "[redacted:x]",
         );
-        assert_eq!(Walk::new(Document::parse(redacted.text).unwrap().root(), None).buffer, expected);
+        assert_eq!(Walk::new(Document::parse(redacted.text).unwrap().root(), None).buffer, expected.into());
         true
     });
 }

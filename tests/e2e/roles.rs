@@ -138,3 +138,15 @@ fn the_only_admin_key_cannot_be_revoked() {
     gateway.cli(&["key", "revoke", "admin"]).ok();
     gateway.api_as(&next, "DELETE", "keys/next", Value::Null).refused(409, "the only Admin key");
 }
+
+#[test]
+fn only_an_admin_can_have_a_server_probed_with_another_persons_login() {
+    let mock = Mock::start(MODERN);
+    let gateway = Gateway::start("private_destinations = ['127.0.0.0/8']");
+    let developer = gateway.new_reviewer("developer");
+    let server = json!({ "name": "notes", "endpoint": mock.url, "auth_mode": "oauth", "credentials": "per_user", "baseline_user": "developer" });
+    gateway.api_as(&developer, "POST", "mcp_servers", server).ok();
+    let edit = json!({ "id": "notes", "baseline_user": "colleague" });
+    gateway.api_as(&developer, "PUT", "mcp_servers", edit.clone()).refused(403, "Admin");
+    gateway.api("PUT", "mcp_servers", edit).ok();
+}

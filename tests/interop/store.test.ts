@@ -9,7 +9,9 @@ import { moveThereAndBack } from "./replicas/moving.ts";
 import { Postgres } from "./replicas/postgres.ts";
 import { execute } from "./support/process.ts";
 
-const CONTRACT = fileURLToPath(new URL("../../target/debug/examples/store-contract", import.meta.url));
+const CONTRACT = fileURLToPath(
+  new URL("../../target/debug/examples/store-contract", import.meta.url),
+);
 
 // The retention tests mostly wait for the gateway's next sweep, so others run beside them.
 test("the store", { concurrency: 4 }, async (t) => {
@@ -39,7 +41,10 @@ test("PostgreSQL keeps the stores' contract", async (t) => {
   assert.ok(cases.length > 1);
   for (const name of cases) {
     await t.test(name, async () => {
-      const ran = await execute({ command: CONTRACT, args: [name, postgres.url(await postgres.newDatabase())] });
+      const ran = await execute({
+        command: CONTRACT,
+        args: [name, postgres.url(await postgres.newDatabase())],
+      });
       assert.equal(ran.code, 0, ran.stderr);
     });
   }

@@ -14,6 +14,7 @@ pub use hold::{Binding, Hold, HoldState, Review, ReviewError};
 
 /// What earlier decisions mean for one call. A hold that it carries by value must be stored before the call goes.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "it is matched at once, and never stored")]
 pub enum ApprovalOutcome<'a> {
     Denied(&'a Hold),
     /// The call's own approval, now spent.

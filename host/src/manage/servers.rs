@@ -5,6 +5,7 @@ pub mod launch;
 pub mod logins;
 pub mod observation;
 
+use crate::api::error::require;
 use crate::api::error::{ApiError, ApiResult, invalid, not_found};
 use crate::api::paging::{Page, Paging};
 use crate::api::precondition::Precondition;
@@ -20,6 +21,7 @@ use crate::manage::access::secrets;
 use crate::manage::servers::drift::QUARANTINED;
 use crate::manage::skills::scanning::sync_server_skill;
 use crate::state::auth::Principal;
+use crate::state::store::Role;
 use crate::state::store::{AuditAction, AuthMode, Registration, ServerRecord, SkillRecord, Transaction};
 use callgate_core::mcp::names;
 use callgate_core::skill::SkillId;
@@ -256,7 +258,9 @@ fn register(
     // Probes use that person's login, and show what it lists.
     let user = &next.config.baseline_user;
     let is_new_user = earlier.is_some_and(|earlier| earlier.config.baseline_user != *user);
-    if is_new_user && user.as_ref().is_some_and(|user| user != actor.person()) {}
+    if is_new_user && user.as_ref().is_some_and(|user| user != actor.person()) {
+        require(actor, Role::Admin)?;
+    }
     Ok(next)
 }
 

@@ -36,9 +36,7 @@ pub fn check(command: &Command, findings: &mut Findings) {
             findings.command_does(Kind::DestructiveCommands, FOLDER, &path);
         }
     }
-    if command.is_recursive && !command.piped_from.is_empty()
-        || command.is_recursive && command.program == ":"
-    {
+    if command.is_recursive && (!command.piped_from.is_empty() || command.program == ":") {
         findings.command_does(Kind::DestructiveCommands, ("fork_bomb", "is a fork bomb"), "");
     }
     findings.note(Kind::DestructiveCommands, on_machine(command).or_else(|| in_cloud(command)), command);

@@ -77,11 +77,11 @@ impl Detector {
         };
 
         if call.time / MINUTE > caller.last_time / MINUTE || caller.calls == 0 {
-            caller.minutes = caller.minutes + 1;
+            caller.minutes += 1;
             caller.this_minute = 0;
         }
-        caller.calls = caller.calls + 1;
-        caller.this_minute = caller.this_minute + 1;
+        caller.calls += 1;
+        caller.this_minute += 1;
         let usual = (caller.calls - caller.this_minute) / (caller.minutes - 1).max(1);
         if caller.minutes > SPIKE_HISTORY_MINUTES
             && caller.this_minute == SPIKE_CALLS.max(SPIKE_FACTOR * usual)

@@ -37,10 +37,7 @@ struct Parser<'a> {
 type Parsed<T = ()> = Result<T, ParseError>;
 
 pub(super) fn index(text: &str, levels: Option<usize>, most_values: usize) -> Parsed<Vec<Node>> {
-    // Growing a large index would leave as much again behind. Pages that are never written cost nothing.
-    let is_large = text.len() > 1 << 20 && most_values < text.len();
-    let nodes = Vec::with_capacity(if is_large { most_values } else { 32 });
-    let mut parser = Parser { text, at: 0, nodes, levels, most_values };
+    let mut parser = Parser { text, at: 0, nodes: Vec::with_capacity(32), levels, most_values };
     if u32::try_from(text.len()).is_err() {
         return parser.fail("the text is too long");
     }

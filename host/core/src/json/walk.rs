@@ -1,6 +1,7 @@
 //! All the text of a value in one buffer, as policies and the scanner read it.
 
 use super::{Kind, Value, escape_token, parse};
+use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TextKind {
@@ -32,15 +33,21 @@ enum Step {
 
 pub struct Walk {
     /// Each piece is followed by a line feed.
-    pub buffer: String,
+    pub buffer: Arc<String>,
     pub spans: Vec<TextSpan>,
+    steps: Vec<Step>,
+}
+
+struct Walker {
+    buffer: String,
+    spans: Vec<TextSpan>,
     steps: Vec<Step>,
     in_inputs: bool,
 }
 
 impl Walk {
     pub fn new(value: Value, inputs: Option<Value>) -> Self {
-        let mut walk = Self {
+        let mut walk = Walker {
             buffer: String::with_capacity(value.raw().len()),
             spans: Vec::with_capacity(value.size()),
             steps: Vec::with_capacity(value.size()),
@@ -50,7 +57,7 @@ impl Walk {
             walk.visit(root, Step::Root, None);
             walk.in_inputs = true;
         }
-        walk
+        Self { buffer: Arc::new(walk.buffer), spans: walk.spans, steps: walk.steps }
     }
 
     pub fn text(&self, span: &TextSpan) -> &str {
@@ -73,7 +80,9 @@ impl Walk {
             tokens.push(token);
         }
     }
+}
 
+impl Walker {
     fn visit(&mut self, value: Value, step: Step, key: Option<u32>) {
         let parent = self.steps.len() as u32;
         self.steps.push(step);

@@ -28,7 +28,9 @@ const INLINE_BYTES: usize = 128 << 10;
 /// Above this an input uses the second lane.
 const SMALL_BYTES: usize = 2 << 10;
 /// How many of the pool's threads one policy may take, and one caller of those.
-const THREADS_EACH: Allowance = Allowance { total: 3, share: 2 };
+const THREADS_EACH: Allowance = Allowance { total: 5, share: 2 };
+/// Above this an input can fill a guest's memory, so its evaluation takes the whole of a caller's share.
+const HEAVY_BYTES: usize = 1 << 20;
 
 pub struct Guest {
     pub described: Described,
@@ -207,18 +209,20 @@ impl Guest {
                 return run;
             }
         }
-        Box::pin(self.run_on_pool(task, fuel)).await.unwrap_or_else(|failure| Run::free(Err(failure)))
+        let weight = if size > HEAVY_BYTES { THREADS_EACH.share } else { 1 };
+        Box::pin(self.run_on_pool(task, fuel, weight)).await.unwrap_or_else(|failure| Run::free(Err(failure)))
     }
 
     async fn run_on_pool<T: Lift + Send + Sync + 'static>(
         self: &Arc<Self>,
         task: Task,
         fuel: u64,
+        weight: usize,
     ) -> Result<Run<T>, Failure> {
         let caller = &task.subject.principal.name;
         let patience = self.limits.timeout.0;
         let turns = async {
-            let own = self.own_threads.lease(caller, 1, patience).await?;
+            let own = self.own_threads.lease(caller, weight, patience).await?;
             Ok((own, self.pool.lease(caller, 1, patience).await?))
         };
         let turns = turns.await.map_err(|refusal: OverBudget| {

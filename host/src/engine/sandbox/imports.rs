@@ -139,6 +139,14 @@ pub struct Host {
     resolvers: Option<Box<[Resolver; 2]>>,
 }
 
+/// The WIT's `texts`, with no copy of the buffer.
+#[derive(wasmtime::component::ComponentType, wasmtime::component::Lower)]
+#[component(record)]
+struct Texts {
+    buffer: Arc<String>,
+    spans: Vec<wit::Span>,
+}
+
 /// A limit or rule that the host, rather than the engine, stopped a guest at.
 #[derive(Debug, thiserror::Error)]
 pub enum Stopped {
@@ -297,7 +305,6 @@ fn readable(mut interface: LinkerInstance<Host>, is_reply: bool) -> Result<()> {
         let values = context.data_mut().readable(is_reply)?.0.value.value().size();
         ensure!(context.get_fuel()? >= values as u64, Trap::OutOfFuel);
         let walk = context.data_mut().readable(is_reply)?.0.walk();
-
         let spans = walk.spans.iter().map(|span| wit::Span {
             start: span.start,
             end: span.end,
@@ -309,7 +316,7 @@ fn readable(mut interface: LinkerInstance<Host>, is_reply: bool) -> Result<()> {
                 TextKind::Input => wit::TextKind::Input,
             },
         });
-        let texts = wit::Texts { buffer: walk.buffer.clone(), spans: spans.collect() };
+        let texts = Texts { buffer: Arc::clone(&walk.buffer), spans: spans.collect() };
         charge(&mut context, texts.buffer.len() + FUEL_PER_SPAN * texts.spans.len()).map(|()| (texts,))
     })?;
     interface.func_wrap("pointer-at", move |mut context: Context, (index,): (u32,)| {

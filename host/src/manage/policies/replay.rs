@@ -227,7 +227,7 @@ impl Batches {
             Some(_) => context.store.events(query).await?,
         };
         self.query.before = events.last().map(|last| last.sequence);
-        self.left = self.left - events.len();
+        self.left -= events.len();
         Ok(Some(events).filter(|events| !events.is_empty()))
     }
 }
