@@ -15,7 +15,7 @@ async fn main() {
     let place = || Location::Postgres {
         url: url.clone(),
         roots: Roots::read([]).unwrap(),
-        replica: "replica".into(),
+        replica: callgate::base::seal::random_id("replica"),
         max_staleness: std::time::Duration::from_secs(60),
     };
     let (_, case) = contract::CASES.iter().find(|(name, _)| name == wanted).unwrap();

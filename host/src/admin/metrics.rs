@@ -4,13 +4,12 @@ use crate::base::clock::now;
 use crate::manage::Context;
 use callgate_core::approval::HoldState;
 use callgate_core::verdict::Verdict;
+pub use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::{Metric, Registry};
 use std::sync::atomic::Ordering::Relaxed;
-
-pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 type Labelled<M> = Family<[(&'static str, String); 1], M>;
 
@@ -22,7 +21,7 @@ pub fn text(context: &Context) -> String {
     add_levels(&mut metrics, context);
     let mut text = String::new();
     // Writing to a string cannot fail.
-    let _ = prometheus_client::encoding::text::encode(&mut text, &metrics);
+    let _ = prometheus_client::encoding::prometheus_text::encode(&mut text, &metrics);
     text
 }
 
