@@ -33,7 +33,10 @@ impl Client {
             gateway.home.command(&["connect", "notes"]).stderr(std::process::Stdio::null()).spawn().unwrap()
         });
         let output = bridge.as_mut().map(|bridge| BufReader::new(bridge.stdout.take().unwrap()).lines());
-        let incoming = Box::new(output.into_iter().flatten().map_while(Result::ok));
+        // An error with no id answers no request.
+        let incoming = Box::new(
+            output.into_iter().flatten().map_while(Result::ok).filter(|line| !line.contains(r#""id":null"#)),
+        );
         let mut client = Self { revision, http, bridge, incoming };
         if revision != MODERN {
             client.exchange(&messages::initialize(), &Value::Null);
