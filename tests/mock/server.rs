@@ -21,6 +21,7 @@ pub struct Script {
     /// What a legacy server does with `server/discover`: `exit` or `ignore`. It errs otherwise.
     pub on_discover: Option<String>,
     /// By method: the messages that answer it, the response last. `"TOKEN"` stands for the progress token.
+    #[serde(default)]
     pub answers: HashMap<String, Vec<Value>>,
     /// A file that gets the text of every message received.
     pub transcript: Option<std::path::PathBuf>,
