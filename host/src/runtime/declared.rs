@@ -161,26 +161,19 @@ fn apply_servers(change: &mut Transaction, config: &Config, lock: Option<&Lock>)
         let record = state.servers.get(name).cloned().unwrap_or_default();
         let lens = record.lens(own);
         let locked = lock.and_then(|lock| lock.servers.get(name));
+        let mut repin = |pin, done: &str, action, detail| {
+            let stamp = change.stamp(CONFIG, done);
+            change.put(name, ServerRecord { pin, stamp, ..ServerRecord::clone(&record) });
+            change.audit(CONFIG, action, name, detail);
+        };
         if let Some((pin, locked)) = locked.and_then(|locked| Some((record.pin.lock(locked, &lens)?, locked)))
         {
-            let stamp = change.stamp(CONFIG, "took its baseline from the lock file");
-            change.put(name, ServerRecord { pin, stamp, ..ServerRecord::clone(&record) });
-            change.audit(
-                CONFIG,
-                AuditAction::ServerLock,
-                name,
-                json!({ "digest": Fingerprint::of(locked, &lens).digest }),
-            );
+            let detail = json!({ "digest": Fingerprint::of(locked, &lens).digest });
+            repin(pin, "took its baseline from the lock file", AuditAction::ServerLock, detail);
             relocked.push(name.to_owned());
         } else if let Some(pin) = record.pin.unlock().filter(|_| lock.is_some() && locked.is_none()) {
-            let stamp = change.stamp(CONFIG, "withdrew its approval");
-            change.put(name, ServerRecord { pin, stamp, ..ServerRecord::clone(&record) });
-            change.audit(
-                CONFIG,
-                AuditAction::ServerPending,
-                name,
-                json!({ "cause": "the lock file does not list it" }),
-            );
+            let detail = json!({ "cause": "the lock file does not list it" });
+            repin(pin, "withdrew its approval", AuditAction::ServerPending, detail);
         }
         sync_server_skill(change, name, own);
     }

@@ -27,16 +27,11 @@ pub async fn read_json(
 ) -> Result<(Shared, Option<Lease>), BodyError> {
     let budgets = &gateway.pipeline.budgets;
     let limits = gateway.registry.get().config.limits.clone();
-    // One that says it is too large is refused unread.
     let expected = body.size_hint().exact().map_or(limits.request.0, |size| size as usize);
+    // One that says it is too large is refused unread.
+    let to_read = if expected > limits.request.0 { 0 } else { expected };
     let answers = is_answer_due.then(|| format!("{caller}\nanswers"));
-    let _arrival = match budgets
-        .lease_arrival(
-            answers.as_deref().unwrap_or(caller),
-            if expected > limits.request.0 { 0 } else { expected },
-        )
-        .await
-    {
+    let _arrival = match budgets.lease_arrival(answers.as_deref().unwrap_or(caller), to_read).await {
         Ok(lease) => lease,
         Err(refusal) => {
             listener::discard(body);
