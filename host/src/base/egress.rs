@@ -205,7 +205,7 @@ fn request_target(prefix: &str, url: &Url) -> Result<Uri, EgressError> {
 
 impl Reply {
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.get(name)?.to_str().ok()
+        crate::base::listener::header_text(&self.headers, name)
     }
 
     pub fn is_event_stream(&self) -> bool {

@@ -171,8 +171,13 @@ fn is_loopback(host: &str) -> bool {
         || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
+/// `name` is in lower case. A request has few headers, so going over them beats parsing and hashing it.
+pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a HeaderValue> {
+    headers.iter().find_map(|(key, value)| (key.as_str() == name).then_some(value))
+}
+
 pub fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
+    header(headers, name)?.to_str().ok()
 }
 
 /// Reads a request's body, refusing one past the limit as soon as that is known.
@@ -219,6 +224,14 @@ pub fn respond(status: StatusCode, content_type: &'static str, body: impl Into<B
 
 pub fn json(status: StatusCode, text: impl Into<Bytes>) -> Response {
     respond(status, "application/json", text)
+}
+
+/// JSON that goes out as its pieces are, with no copy to join them.
+pub fn json_in_pieces(status: StatusCode, pieces: [Bytes; 3]) -> Response {
+    let length: usize = pieces.iter().map(Bytes::len).sum();
+    let frames = futures_util::stream::iter(pieces.map(|piece| Ok(hyper::body::Frame::data(piece))));
+    let body = Either::Right(http_body_util::StreamBody::new(frames).boxed_unsync());
+    with_header(json(status, "").map(|_| body), "content-length", &length.to_string())
 }
 
 /// Streams a file. Its length goes first, so that a download which is cut short is seen to be.

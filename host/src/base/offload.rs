@@ -16,3 +16,8 @@ pub fn blocking<T>(work: impl FnOnce() -> T) -> T {
 pub fn if_large<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
     if bytes > INLINE_BYTES { blocking(work) } else { work() }
 }
+
+/// For one quick pass over a text. Up to this size it takes little longer than handing the thread over.
+pub fn if_very_large<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
+    if_large(bytes / 8, work)
+}

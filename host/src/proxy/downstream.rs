@@ -136,7 +136,7 @@ impl Gateway {
             Ok(principal) => principal,
             Err(refusal) => return refusal,
         };
-        let proof = request.headers().get(LOCAL_HEADER);
+        let proof = listener::header(request.headers(), LOCAL_HEADER);
         let is_local = proof.is_some_and(|proof| {
             peer.ip().to_canonical().is_loopback() && crate::base::seal::same_secret(proof, &self.local_token)
         });

@@ -252,23 +252,43 @@ fn unicode_escape(bytes: &[u8]) -> Option<(Option<char>, usize)> {
 }
 
 /// Appends the text of a string's inside, which the parser has already checked.
-pub(super) fn unescape(mut inner: &str, decoded: &mut String) {
-    while let Some(at) = memchr::memchr(b'\\', inner.as_bytes()) {
-        decoded.push_str(&inner[..at]);
-        let (c, length) = match inner.as_bytes()[at + 1] {
+pub(super) fn unescape(inner: &str, decoded: &mut String) {
+    let bytes = inner.as_bytes();
+    let mut done = 0;
+    for at in backslashes(bytes) {
+        // It is the second character of an escape, or starts the second half of a pair.
+        if at < done {
+            continue;
+        }
+        decoded.push_str(&inner[done..at]);
+        let (c, length) = match bytes[at + 1] {
             b'n' => ('\n', 2),
             b't' => ('\t', 2),
             b'r' => ('\r', 2),
             b'b' => ('\u{8}', 2),
             b'f' => ('\u{c}', 2),
             b'u' => {
-                let (c, length) = unicode_escape(&inner.as_bytes()[at..]).unwrap_or((None, 6));
+                let (c, length) = unicode_escape(&bytes[at..]).unwrap_or((None, 6));
                 (c.unwrap_or(char::REPLACEMENT_CHARACTER), length)
             }
             other => (char::from(other), 2),
         };
         decoded.push(c);
-        inner = &inner[at + length..];
+        done = at + length;
     }
-    decoded.push_str(inner);
+    decoded.push_str(&inner[done..]);
+}
+
+/// Source code has one on every line, too close together for a search that starts anew each time.
+fn backslashes(bytes: &[u8]) -> impl Iterator<Item = usize> {
+    let (blocks, rest) = bytes.as_chunks::<64>();
+    let in_blocks = blocks.iter().enumerate().flat_map(|(index, block)| {
+        let mut found = u8x64::from_array(*block).simd_eq(u8x64::splat(b'\\')).to_bitmask();
+        std::iter::from_fn(move || {
+            let lowest = (found != 0).then(|| 64 * index + found.trailing_zeros() as usize);
+            found &= found.wrapping_sub(1);
+            lowest
+        })
+    });
+    in_blocks.chain(memchr::memchr_iter(b'\\', rest).map(move |at| 64 * blocks.len() + at))
 }

@@ -84,7 +84,7 @@ impl Budgets {
         limits: &Limits,
     ) -> Result<Option<Lease>, OverBudget> {
         // Each value but the first follows one of these.
-        let values = memchr::memchr3_iter(b',', b':', b'[', body).count();
+        let values = b",:[".iter().map(|mark| memchr::memchr_iter(*mark, body).count()).sum();
         let cost = limits.request_cost(body.len(), values);
         match cost > limits.request_cost(UNCOUNTED_BYTES, 0) {
             true => self.requests.lease(caller, cost, PATIENCE).await.map(Some),

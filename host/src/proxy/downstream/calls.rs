@@ -9,7 +9,6 @@ use super::client::{Client, denial, unavailable};
 use super::methods::unable;
 use super::rounds::Round;
 use super::stream::SentCall;
-use crate::base::offload;
 use crate::base::traces::{Span, Summary};
 use crate::engine::pipeline::{
     Admitted, Call, Continuation, Operation, Permit, Purpose, Receipt, Refusal, Released, ServerText, Target,
@@ -268,9 +267,7 @@ impl Relay<'_> {
         let has_failed = result.json().value().get("isError").is_some_and(Value::is_true);
         flight.receipt.finish(if has_failed { Outcome::Error } else { Outcome::Ok });
         let is_cacheable = self.operation == Operation::ReadResource && self.call.purpose == Purpose::Perform;
-        let write =
-            || self.client.era.relay_result(&self.request.id, &result, flight.connection.era(), is_cacheable);
-        Ok(offload::if_large(result.json().raw().len(), write))
+        Ok(self.client.era.relay_result(&self.request.id, &result, flight.connection.era(), is_cacheable))
     }
 
     async fn released(&self, receipt: &mut Receipt, text: ServerText) -> Result<Released, Stop> {

@@ -5,7 +5,7 @@ use crate::base::budget::{Budgets, Lease, ReplyRoom};
 use crate::base::listener::{self, Response};
 use crate::proxy::era::to_client::Reply;
 use bytes::Bytes;
-use callgate_core::json::on_one_line;
+use callgate_core::json::{Shared, on_one_line};
 use futures_util::future::BoxFuture;
 use futures_util::task::AtomicWaker;
 use http_body_util::{BodyExt, Either};
@@ -45,14 +45,20 @@ struct Leases {
 }
 
 /// Text on its way to the socket.
-struct Unwritten {
-    text: String,
+struct Unwritten<T> {
+    text: T,
     _outbox: Arc<Outbox>,
 }
 
-impl AsRef<[u8]> for Unwritten {
+impl AsRef<[u8]> for Unwritten<String> {
     fn as_ref(&self) -> &[u8] {
         self.text.as_bytes()
+    }
+}
+
+impl AsRef<[u8]> for Unwritten<Shared> {
+    fn as_ref(&self) -> &[u8] {
+        self.text.raw().as_bytes()
     }
 }
 
@@ -100,6 +106,12 @@ impl Outbox {
         Bytes::from_owner(Unwritten { text, _outbox: Arc::clone(self) })
     }
 
+    fn as_json(self: &Arc<Self>, Reply { status, text, uncopied }: Reply) -> Response {
+        let Some(result) = uncopied else { return listener::json(status, self.bytes(text)) };
+        let result = Bytes::from_owner(Unwritten { text: result, _outbox: Arc::clone(self) });
+        listener::json_in_pieces(status, [text.into(), result, "}".into()])
+    }
+
     /// False if nobody will read it.
     pub fn push(&self, message: String) -> bool {
         let mut queue = self.queue.lock();
@@ -140,9 +152,10 @@ impl Outbox {
     }
 
     fn finish(&self, reply: Reply) {
+        let text = reply.into_text();
         let mut queue = self.queue.lock();
-        queue.bytes += reply.text.len();
-        queue.messages.extend(Some(reply.text).filter(|text| !text.is_empty()));
+        queue.bytes += text.len();
+        queue.messages.extend(Some(text).filter(|text| !text.is_empty()));
         queue.is_finished = true;
         self.reader.wake();
     }
@@ -198,7 +211,7 @@ pub async fn answer(outbox: Arc<Outbox>, work: BoxFuture<'static, Reply>) -> Res
     });
     match early.await {
         Some(reply) if !reply.text.is_empty() && answering.outbox.is_empty() => {
-            return listener::json(reply.status, answering.outbox.bytes(reply.text));
+            return answering.outbox.as_json(reply);
         }
         Some(reply) => answering.outbox.finish(reply),
         None => {}

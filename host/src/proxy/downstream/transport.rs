@@ -160,9 +160,9 @@ fn modern(
     if let Some(name) = headers::named_by(&request.method).and_then(|key| params.string(key)) {
         mirrors(headers::NAME, Some(&name))?;
         let registry = gateway.registry.get();
-        let tool = client
-            .resolve(&registry, Listing::Tools, &name)
-            .filter(|_| request.method == "tools/call" && !headers.contains_key(RELAYED_HEADER));
+        let tool = client.resolve(&registry, Listing::Tools, &name).filter(|_| {
+            request.method == "tools/call" && listener::header(headers, RELAYED_HEADER).is_none()
+        });
         for mirror in tool
             .and_then(|(server, own)| server.catalog.named(Listing::Tools, own))
             .into_iter()
@@ -218,7 +218,7 @@ async fn initialize(gateway: &Gateway, client: Client, request: Request) -> Resu
         gateway.sessions.open(&client.principal.name, client.scope.clone(), era, capabilities);
     evicted.iter().for_each(|session| sessions::release_session(gateway, session));
     let reply = lists::greeting(gateway, &joined(client, Arc::clone(&session)), &request).await;
-    Ok(listener::with_header(listener::json(reply.status, reply.text), headers::SESSION, &session.id))
+    Ok(listener::with_header(listener::json(reply.status, reply.into_text()), headers::SESSION, &session.id))
 }
 
 /// Judges every element by itself.
@@ -247,7 +247,7 @@ async fn batch(gateway: Arc<Gateway>, client: Client, batch: &Shared) -> Result<
             requests.iter().map(|request| methods::answer(&gateway, &client, request)),
         )
         .await;
-        answers.extend(replies.into_iter().map(|reply| reply.text).filter(|text| !text.is_empty()));
+        answers.extend(replies.into_iter().map(Reply::into_text).filter(|text| !text.is_empty()));
         Reply::ok(if answers.is_empty() { String::new() } else { json::array(answers) })
     };
     Ok(stream::answer(outbox, Box::pin(work)).await)
@@ -313,7 +313,7 @@ fn new_client(
     scope: Option<Arc<str>>,
     is_local: bool,
 ) -> Result<Client, Rejection> {
-    let project = match headers.get(PROJECT_HEADER) {
+    let project = match listener::header(headers, PROJECT_HEADER) {
         None => None,
         Some(_) if !is_local => {
             return Err(Rejection::new(

@@ -1,6 +1,7 @@
 //! Writes an answer in a client's revision. Any text of a server's in it comes from a [`Released`].
 
 use super::Era;
+use crate::base::offload;
 use crate::engine::pipeline::Released;
 use callgate_core::json::{self, Document, Object, Shared, Value};
 use callgate_core::mcp::{self, LogLevel, Revision, RpcError, meta};
@@ -10,6 +11,9 @@ const MODERN_MEMBERS: [&str; 3] = ["resultType", "ttlMs", "cacheScope"];
 /// What a modern client gets for an error code that its revision retired.
 const NEEDS_URL_ELICITATION: i64 = -31042;
 
+/// A result above this size is not worth copying into its response.
+const COPIED_BYTES: usize = 32 << 10;
+
 /// Lists are cheap to serve and may close at any moment, so a client should not keep them long.
 const CACHE_MS: &str = "5000";
 
@@ -18,11 +22,22 @@ pub struct Reply {
     pub status: StatusCode,
     /// Empty if the request was cancelled, and so gets no response.
     pub text: String,
+    /// A large result that goes as it came. It follows `text`, and a closing brace follows it.
+    pub uncopied: Option<Shared>,
 }
 
 impl Reply {
     pub fn ok(text: String) -> Self {
-        Self { status: StatusCode::OK, text }
+        Self { status: StatusCode::OK, text, uncopied: None }
+    }
+
+    pub fn into_text(self) -> String {
+        match self.uncopied {
+            Some(result) => {
+                offload::if_large(result.raw().len(), || [&self.text, result.raw(), "}"].concat())
+            }
+            None => self.text,
+        }
     }
 }
 
@@ -42,7 +57,7 @@ impl Era {
     }
 
     pub fn error(self, id: &Shared, error: &RpcError) -> Reply {
-        Reply { status: self.status_of(error.code), text: error.to_response(id.raw()) }
+        Reply { status: self.status_of(error.code), ..Reply::ok(error.to_response(id.raw())) }
     }
 
     pub fn status_of(self, code: i64) -> StatusCode {
@@ -77,16 +92,25 @@ impl Era {
     }
 
     /// `cacheable` results need cache hints in the modern era.
-    pub fn relay_result(self, id: &Shared, result: &Released, from: Self, cacheable: bool) -> Reply {
-        let result = result.json().value();
+    pub fn relay_result(self, id: &Shared, released: &Released, from: Self, cacheable: bool) -> Reply {
+        let result = released.json().value();
         let size = result.raw().len();
         let is_whole = match self.is_modern() {
             true => from.is_modern() && !cacheable && result.get("resultType").is_some(),
             false => from.0 <= self.0 || self.0 >= Revision::June2025 && !from.is_modern(),
         };
-        if is_whole {
-            return Reply::ok(mcp::response(id.raw(), size, |object| object.inside_of(result.raw())));
+        if !is_whole {
+            offload::if_large(size, || self.translate_result(id, result, from, cacheable))
+        } else if size > COPIED_BYTES && result.is_object() {
+            let opening = format!(r#"{{"jsonrpc":"2.0","id":{},"result":"#, id.raw());
+            Reply { uncopied: Some(released.json().clone()), ..Reply::ok(opening) }
+        } else {
+            Reply::ok(mcp::response(id.raw(), size, |object| object.inside_of(result.raw())))
         }
+    }
+
+    fn translate_result(self, id: &Shared, result: Value, from: Self, cacheable: bool) -> Reply {
+        let size = result.raw().len();
         if self.is_modern() {
             // Another caller may get another verdict, so nothing read here is ever public.
             let lifetime =
@@ -124,7 +148,7 @@ impl Era {
                 .copy(error, &["code", "message"])
         };
         let text = Object::new().raw("jsonrpc", "\"2.0\"").raw("id", id.raw()).object("error", body).finish();
-        Reply { status: self.status_of(code), text }
+        Reply { status: self.status_of(code), ..Reply::ok(text) }
     }
 
     /// Content as this revision can read it. What it has no form for becomes text.

@@ -14,6 +14,8 @@ use std::time::Duration;
 use url::Url;
 
 const ERROR_BYTES: usize = 1 << 20;
+/// Room for those of the protocol and of the channel.
+const ADDED_HEADERS: usize = 10;
 const SHORT_WAIT: Duration = Duration::from_secs(10);
 const RESUME_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -61,7 +63,7 @@ impl HttpWire {
         configured: &BTreeMap<String, String>,
         guard: &Guard,
     ) -> Result<Arc<Self>, Outage> {
-        let mut headers = HeaderMap::with_capacity(configured.len() + 12);
+        let mut headers = HeaderMap::new();
         for (name, value) in configured {
             let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
             let (name, mut value) =
@@ -87,7 +89,8 @@ impl HttpWire {
     }
 
     pub fn outbound(&self, body: String) -> Outbound {
-        let mut headers = self.headers.clone();
+        let mut headers = HeaderMap::with_capacity(self.headers.len() + ADDED_HEADERS);
+        headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
         headers.extend(self.session.get().map(|id| (HeaderName::from_static(headers::SESSION), id.clone())));
         headers.extend(self.legacy.get().map(|revision| {
             (HeaderName::from_static(headers::VERSION), HeaderValue::from_static(revision.name()))
@@ -237,7 +240,7 @@ impl HttpWire {
             .legacy
             .get()
             .is_none()
-            .then(|| reply.headers.get(headers::SESSION))
+            .then(|| crate::base::listener::header(&reply.headers, headers::SESSION))
             .flatten()
             .filter(|_| status.is_success())
         {

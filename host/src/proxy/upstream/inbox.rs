@@ -137,11 +137,18 @@ impl Inbox {
     }
 
     fn outline(&self, text: String) -> Result<Shared, Outage> {
-        let document = offload::if_large(text.len(), || {
+        let size = text.len();
+        let read = || {
             let document = Document::outline(text, INDEXED_LEVELS)?;
             self.masked(document.text(), Masker::mask_json)
                 .map_or(Ok(document), |masked| Document::outline(masked, INDEXED_LEVELS))
-        });
+        };
+        let has_nothing_to_mask = self.upstream.launch.secrets.is_empty() && self.tokens.load().is_none();
+        let document = if has_nothing_to_mask {
+            offload::if_very_large(size, read)
+        } else {
+            offload::if_large(size, read)
+        };
         document
             .map(Shared::from)
             .map_err(|error| Outage::unknown(format!("it sent malformed JSON ({error})")))
