@@ -71,7 +71,7 @@ struct Global {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show each verdict and a rug pull on a sample server
+    /// Show each verdict, a rug pull and a sandbox at work on sample servers
     #[command(after_help = "Example:\n  callgate demo --exit")]
     Demo(demo::Demo),
     /// Write a config file and rules to start from
@@ -150,6 +150,8 @@ enum Command {
     Hook(hook::Hook),
     #[command(name = crate::engine::sandbox::prepare::COMMAND, hide = true)]
     Prepare,
+    #[command(name = crate::proxy::confinement::COMMAND, hide = true)]
+    Confine,
 }
 
 /// Whether a command found all to be well.
@@ -183,6 +185,7 @@ pub fn main() -> ExitCode {
 fn run(global: &Global, command: Command) -> Outcome {
     let workers = match command {
         Command::Prepare => return Ok(crate::engine::sandbox::prepare::serve()?),
+        Command::Confine => return Ok(crate::proxy::confinement::run_helper()? == 0),
         Command::Scan(scan) => return scan.run(global),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -223,7 +226,7 @@ fn run(global: &Global, command: Command) -> Outcome {
             Command::Console => workspace::console(global).await,
             Command::Backup(backup) => backup.run(global).await,
             Command::Restore(restore) => restore.run(global).await,
-            Command::Prepare | Command::Scan(_) | Command::Completions { .. } => Ok(true),
+            Command::Prepare | Command::Confine | Command::Scan(_) | Command::Completions { .. } => Ok(true),
         }
     });
     // A thread may still be blocked on standard input.

@@ -17,7 +17,9 @@ use crate::base::egress::Egress;
 use crate::engine::pipeline::Pipeline;
 use crate::engine::registry::Published;
 use crate::engine::sandbox::Sandbox;
+use crate::manage::servers::code::StoredPins;
 use crate::manage::servers::logins::keeper::Keeper;
+use crate::manage::servers::reach::recorder::Recorder;
 use crate::proxy::upstream::{UpstreamServices, Upstreams};
 use crate::state::identity::Identity;
 use crate::state::store::{Store, Transaction};
@@ -37,6 +39,7 @@ pub struct Context {
     pub egress: Arc<Egress>,
     pub identity: Arc<Identity>,
     pub loader: policies::revisions::Loader,
+    pub reach: Arc<Recorder>,
     logins: Arc<Keeper>,
     insights: tokio::sync::Mutex<activity::insights::Insights>,
     folder_stamps: skills::detect::FolderStamps,
@@ -45,7 +48,13 @@ pub struct Context {
 impl Context {
     pub fn new(pipeline: Arc<Pipeline>, sandbox: Sandbox, egress: Arc<Egress>) -> Self {
         let logins = Keeper::new(&pipeline.store, &egress);
-        let services = UpstreamServices::new(Arc::clone(&egress), Some(Arc::clone(&logins) as _));
+        let reach = Recorder::new(&pipeline);
+        let pins = Arc::new(StoredPins(Arc::clone(&pipeline.store)));
+        let services = UpstreamServices {
+            logins: Some(Arc::clone(&logins) as _),
+            witness: Some(Arc::clone(&reach) as _),
+            ..UpstreamServices::new(Arc::clone(&egress), sandbox.program.clone(), pins)
+        };
         Self {
             store: Arc::clone(&pipeline.store),
             registry: Arc::clone(&pipeline.registry),
@@ -54,6 +63,7 @@ impl Context {
             loader: policies::revisions::Loader::new(sandbox),
             insights: Default::default(),
             folder_stamps: Default::default(),
+            reach,
             logins,
             pipeline,
             egress,

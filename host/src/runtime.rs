@@ -77,6 +77,7 @@ impl Runtime {
         runtime.spawn("reconciler", |_| Reconciler::new(prober).run(publisher, submissions));
         reload::start(&runtime).await?;
         runtime.spawn("journal", |runtime| async move { runtime.context.pipeline.journal.run().await });
+        runtime.spawn("reach", |runtime| async move { runtime.context.reach.run().await });
         runtime.spawn("skill folders", |runtime| async move { chores::sweep(&runtime).await });
         runtime.spawn("event sink", |runtime| async move { chores::feed_sink(&runtime).await });
         runtime.spawn("spans", |runtime| async move { chores::export_spans(&runtime).await });
@@ -123,6 +124,7 @@ impl Runtime {
         if let Some(shared) = self.context.store.shared() {
             let _ = shared.meet(None).await;
         }
+        let _ = self.context.reach.store_pending().await;
         self.context.pipeline.journal.flush().await?;
         let last_words = async { tokio::join!(sink::feed_sink(self), chores::send_spans(self)) };
         let _ = tokio::time::timeout(LAST_WORDS, last_words).await;

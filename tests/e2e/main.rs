@@ -7,6 +7,8 @@ mod authoring;
 mod canary;
 mod compatibility;
 mod config;
+#[cfg(target_os = "linux")]
+mod confinement;
 mod connections;
 mod crashes;
 mod credentials;

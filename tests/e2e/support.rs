@@ -141,13 +141,17 @@ pub fn hold_id(text: &str) -> String {
         .to_owned()
 }
 
-pub fn is_running(pid: &Value) -> bool {
-    let state = std::process::Command::new("ps")
-        .args(["-o", "stat=", "-p", &pid.to_string()])
-        .output()
-        .unwrap()
-        .stdout;
-    !state.is_empty() && state.trim_ascii()[0] != b'Z'
+/// Whether the process under a key of the mock's `process` answer exists. A confined server knows only its id inside.
+pub fn is_running(process: &Value, key: &str) -> bool {
+    let id = process[key].to_string();
+    let Some(namespace) = process["namespace"].as_str() else {
+        return std::process::Command::new("ps").args(["-p", &id]).output().unwrap().status.success();
+    };
+    std::fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path()).any(|folder| {
+        let status = || std::fs::read_to_string(folder.join("status")).unwrap_or_default();
+        std::fs::read_link(folder.join("ns/pid")).is_ok_and(|own| own.as_os_str() == namespace)
+            && status().lines().any(|line| line.starts_with("NSpid:") && line.ends_with(&format!("\t{id}")))
+    })
 }
 
 /// A gateway with the usual rules in front of one modern HTTP server, `notes`.

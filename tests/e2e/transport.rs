@@ -130,15 +130,16 @@ fn a_child_gets_only_its_own_environment_and_restarts_with_its_group_reaped() {
 
     assert_has(agent.call("notes__search", json!({ "act": "hang_up" })), "outcome is unknown");
     assert_ne!(process(&agent, "notes__search")["pid"], first["pid"]);
-    assert!(!is_running(&first["grandchild"]));
+    assert!(!is_running(&first, "grandchild"));
     script.tools.pop();
     gateway.home.stdio_server("notes", &script);
     agent.call("notes__search", json!({ "act": "hang_up" }));
     assert_has(agent.call("notes__search", json!({})), "has changed");
     gateway.cli(&["server", "review", "notes", "--yes"]).ok();
     let last = process(&agent, "notes__search");
+    assert!(is_running(&last, "pid"));
     gateway.signal("TERM");
-    assert!(gateway.wait() && !is_running(&last["pid"]));
+    assert!(gateway.wait() && !is_running(&last, "pid"));
 }
 
 #[test]
@@ -159,19 +160,20 @@ fn abandoned_sessions_leave_no_children_behind() {
         home.stdio_server("notes", &Script::new(LEGACY))
     ));
     let gateway = home.serve();
-    let pids: Vec<Value> = (0..100)
+    let children: Vec<Value> = (0..100)
         .map(|_| {
             let agent = gateway.agent(LEGACY);
             let mut stream = agent
                 .open("tools/call", json!({ "name": "notes__search", "arguments": { "act": "process" } }));
             agent.tell(json!({ "id": stream.next().unwrap()["id"], "result": { "roots": [] } }));
-            serde_json::from_str::<Value>(&text_of(&stream.last().unwrap())).unwrap()["pid"].take()
+            serde_json::from_str::<Value>(&text_of(&stream.last().unwrap())).unwrap()
         })
         .collect();
-    assert_eq!(pids.iter().map(Value::to_string).collect::<std::collections::HashSet<_>>().len(), 100);
-    eventually("every child is reaped", || {
-        !pids.iter().any(|pid| std::path::Path::new(&format!("/proc/{pid}")).exists() || is_running(pid))
-    });
+    assert_eq!(
+        children.iter().map(|child| child["pid"].to_string()).collect::<std::collections::HashSet<_>>().len(),
+        100
+    );
+    eventually("every child is reaped", || !children.iter().any(|child| is_running(child, "pid")));
 }
 
 #[test]

@@ -235,7 +235,7 @@ impl Server {
                     .map(|_| std::process::Command::new("sleep").arg("60").spawn().unwrap().id());
                 let arguments: Vec<_> = std::env::args().skip(2).collect();
                 let folder = std::env::current_dir().unwrap();
-                return say(&json!({ "pid": std::process::id(), "grandchild": grandchild, "env": environment, "args": arguments, "cwd": folder }).to_string());
+                return say(&json!({ "pid": std::process::id(), "namespace": std::fs::read_link("/proc/self/ns/pid").ok(), "grandchild": grandchild, "env": environment, "args": arguments, "cwd": folder }).to_string());
             }
             _ => return say(text),
         }

@@ -3,6 +3,7 @@
 pub mod activity;
 pub mod approval;
 pub mod baseline;
+pub mod code;
 pub mod digest;
 pub mod globs;
 pub mod json;

@@ -3,6 +3,7 @@
 use crate::api::access::{NewKey, SecretValue};
 use crate::api::activity::{EventFilter, OverviewRequest};
 use crate::api::approvals::{Decision, HoldFilter};
+use crate::api::confinement::{UpgradeApproval, UpgradeTrial};
 use crate::api::error::{ApiError, ApiResult};
 use crate::api::logins::{LoginFinish, LoginStart, Whose};
 use crate::api::packs::{NewRevocation, PackEdit};
@@ -19,7 +20,7 @@ use crate::manage::access::{keys, secrets, sessions};
 use crate::manage::activity::{events, insights};
 use crate::manage::packs::trust;
 use crate::manage::policies::{replay, trial, views};
-use crate::manage::servers::{drift, logins};
+use crate::manage::servers::{code, drift, logins, reach};
 use crate::manage::{approvals, packs, policies, servers, skills, webhooks, workspace};
 use crate::runtime::{Runtime, reload, status};
 use crate::state::auth::Principal;
@@ -87,6 +88,11 @@ pub fn all() -> Vec<Route> {
         POST "mcp_servers/{id}/definitions" Developer "Probe, and return the live definitions" (_, Nothing) drift::live_definitions(context, id).await;
         POST "mcp_servers/{id}/approve_schema" Developer "Approve a digest as the baseline" (approval, SchemaApproval) drift::approve_schema(context, actor, id, approval, based_on).await;
         POST "mcp_servers/{id}/quarantine" Developer "Quarantine a server" (why, Reason) drift::quarantine_server(context, actor, id, why, based_on).await;
+        GET "mcp_servers/{id}/reach" Developer "What a stdio server has reached and been refused" (_, Nothing) reach::reach(context, id).await;
+        POST "mcp_servers/{id}/upgrade" Developer "Fetch a server's newest version, and try it" (how, UpgradeTrial) code::try_upgrade(context, id, how).await;
+        POST "mcp_servers/{id}/approve_upgrade" Developer "Pin the version that was tried" (seen, UpgradeApproval) code::approve_upgrade(context, actor, id, seen, based_on).await;
+        GET "mcp_servers/{id}/rollback" Developer "What a rollback would change" (_, Nothing) code::previous_release(context, id);
+        POST "mcp_servers/{id}/rollback" Developer "Go back to a server's previous version" (_, Nothing) code::roll_back(context, actor, id, based_on).await;
         POST "mcp_servers/{id}/login" Member "Start an OAuth login" (start, LoginStart) logins::start_login(context, actor, id, start).await;
         PUT "mcp_servers/{id}/login" Member "Finish an OAuth login, or enrol a token" (finish, LoginFinish) logins::finish_login(context, actor, id, finish).await;
         DELETE "mcp_servers/{id}/login" Member "Forget a login" (whose, Whose) logins::log_out(context, actor, id, whose).await;

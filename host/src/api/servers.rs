@@ -1,5 +1,6 @@
 //! Servers, and reviews of their definitions.
 
+use super::confinement::{CodeView, SandboxView};
 use crate::base::clock::{now, timestamp};
 use crate::base::config::{Credentials, OnDrift, ServerConfig, TransportKind};
 use crate::engine::registry::{Closure, Listing, LoginState, Server};
@@ -44,6 +45,10 @@ pub struct ServerView {
     pub last_probe_at: Option<String>,
     pub changed_at: Option<String>,
     pub quarantine: Option<QuarantineView>,
+    /// For a stdio server.
+    pub sandbox: Option<SandboxView>,
+    /// For one whose code is pinned.
+    pub code: Option<CodeView>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -118,6 +123,8 @@ impl ServerView {
             last_probe_at: server.vitals.last_attempt().map(timestamp),
             changed_at: pin.changed_at().map(timestamp),
             quarantine: QuarantineView::of(&server.record),
+            sandbox: SandboxView::of(&server.config),
+            code: CodeView::of(&server.record.code).filter(|_| server.declared),
         }
     }
 }

@@ -6,6 +6,7 @@ mod expand;
 mod limits;
 pub mod lock;
 mod policy;
+mod sandbox;
 pub mod secrecy;
 mod server;
 mod source;
@@ -24,6 +25,7 @@ pub use limits::{Limits, MemoryPart};
 pub use policy::{
     Bindings, CandidateConfig, Capability, PolicyConfig, PolicyLimits, PolicyMode, Risk, Selector, Settings,
 };
+pub use sandbox::{Grants, Network, SandboxConfig};
 use schemars::JsonSchema;
 use serde::Deserialize;
 pub use server::{
@@ -234,6 +236,7 @@ impl Config {
         let public = [&config.public_url, &config.admin_public_url].into_iter().flatten();
         config.public_hosts =
             public.filter_map(|url| Some(web_url(url).ok()?.host_str()?.to_owned())).collect();
+        config.servers.values_mut().for_each(ServerConfig::isolate_if_sandbox_names_project);
         config.source = source;
         config.check()?;
         Ok(config)
@@ -253,6 +256,11 @@ impl Config {
     pub fn console_url(&self) -> String {
         let local = || local_url(self.admin_listen, self.admin_tls.is_some());
         self.admin_public_url.as_ref().map_or_else(local, |url| url.trim_end_matches('/').to_owned())
+    }
+
+    /// The file of each `${file:PATH}`, whichever key has it.
+    pub fn secret_files(&self) -> impl Iterator<Item = PathBuf> {
+        expand::files(&self.source.text).map(|path| self.source.resolve(path))
     }
 
     /// This file and those that it names, a change to any of which is a reload.

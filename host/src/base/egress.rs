@@ -11,7 +11,7 @@ use bytes::Bytes;
 pub use dial::Egress;
 pub use events::{Decoder, EventStream, ServerEvent};
 pub use fetch::Fetched;
-pub use guard::Guard;
+pub use guard::{Guard, carried};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1::SendRequest;

@@ -6,7 +6,10 @@ use super::workbench::Workbench;
 use super::{Global, Outcome};
 use crate::api::servers::ServerView;
 use crate::api::workspace::DiscoveredTool;
+use crate::base::config::Config;
 use crate::base::config::lock::Lock;
+use crate::engine::sandbox::Sandbox;
+use crate::proxy::confinement::Support;
 use callgate_core::baseline::{Fingerprint, Lens, SchemaStatus};
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -61,7 +64,8 @@ impl Check {
         if api.is_none() {
             config.check_variables()?;
         }
-        let locked = config.lock.as_deref().map(Lock::read).transpose()?.map(|lock| lock.servers);
+        let (locked, code) =
+            config.lock.as_deref().map(Lock::read).transpose()?.map(|lock| (lock.servers, lock.code)).unzip();
         let workbench = Workbench::of_config(&config).await?;
         let mut servers = Vec::new();
         let mut tools = Vec::new();
@@ -84,7 +88,9 @@ impl Check {
                     .iter()
                     .filter_map(|(name, record)| Some((name.clone(), record.pin.baseline()?.clone())));
                 let approved: BTreeMap<_, _> = locked.clone().unwrap_or_else(|| stored.collect());
-                for (name, found) in super::server::probe_directly(&config, &approved).await? {
+                for (name, found) in
+                    super::server::probe_directly(&config, &approved, &mut code.unwrap_or_default()).await?
+                {
                     let own = &config.servers[&name];
                     let record = state.servers.get(&name).cloned().unwrap_or_default();
                     let lens = Lens {
@@ -123,7 +129,8 @@ impl Check {
                 }
             }
         }
-        let warnings = [config.warnings(), workbench.warnings(&tools)].concat();
+        let warnings =
+            [config.warnings(), sandbox_warnings(&config).await, workbench.warnings(&tools)].concat();
         let hook_faults = super::hook::health::faults(&config);
         let is_well = hook_faults.is_empty() && servers.iter().all(Checked::is_well);
         if global.json {
@@ -139,4 +146,11 @@ impl Check {
         hook_faults.iter().for_each(|fault| say!("{} {}", paint(RED, "!"), safe(fault)));
         Ok(is_well)
     }
+}
+
+pub async fn sandbox_warnings(config: &Config) -> Vec<String> {
+    if config.servers.values().any(|server| server.command.is_some()) {
+        Support::of_machine(&Sandbox::own_program()).await;
+    }
+    crate::manage::servers::reach::warnings(config)
 }

@@ -82,12 +82,13 @@ impl Import {
                         "imported": true,
                         "server": name,
                         "secrets": sealed.len(),
+                        "granted": file.grant_needs(&name)?,
                         "namesake": has_namesake.then_some(own_name),
                     })
                 }
             });
         }
-        file.config()?;
+        let warnings = super::check::sandbox_warnings(&file.config()?).await;
         super::key::set_secrets(global, &config, &secrets).await?;
         file.save()?;
         if self.write && !rewrites.is_empty() {
@@ -101,7 +102,7 @@ impl Import {
         }
         if global.json {
             return output::json_of(
-                &json!({ "config": file.path, "written": self.write, "servers": report }),
+                &json!({ "config": file.path, "written": self.write, "servers": report, "warnings": warnings }),
             )
             .map(|()| true);
         }
@@ -121,6 +122,13 @@ impl Import {
                     row["secrets"]
                 ),
             }
+            if row["granted"].as_array().is_some_and(|granted| !granted.is_empty()) {
+                say!(
+                    "  {} {}, which it seems to need and its sandbox would hide; if it does not, take that out of `sandbox.allow`",
+                    paint(YELLOW, "granted"),
+                    output::cell(&row["granted"])
+                );
+            }
             if let Some(namesake) = row["namesake"].as_str() {
                 say!(
                     "  {} server {namesake} is another one, so rules for `{namesake}.*` do not cover this",
@@ -128,6 +136,7 @@ impl Import {
                 );
             }
         }
+        warnings.iter().for_each(|warning| say!("{} {}", paint(YELLOW, "warning:"), safe(warning)));
         match (self.write, rewrites.len()) {
             (_, 0) => {}
             (true, _) => say!(
@@ -167,7 +176,9 @@ pub fn replace_file(path: &Path, text: &str) -> Result<()> {
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let folder = path.parent().context("it has no folder")?;
         std::fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        // Under this name, a sandbox guards the draft as it does the file.
+        let draft = format!("{}.tmp", path.file_name().unwrap_or_default().display());
+        let mut file = tempfile::NamedTempFile::with_prefix_in(draft, folder)?;
         file.write_all(text.as_bytes())?;
         if let Ok(earlier) = path.metadata() {
             file.as_file().set_permissions(earlier.permissions())?;

@@ -2,6 +2,8 @@
 
 mod lock;
 mod login;
+mod reach;
+mod upgrade;
 
 use super::api::{Api, segment};
 use super::output::{self, BOLD, DIM, GREEN, RED, paint, safe};
@@ -126,7 +128,24 @@ pub enum ServerCommand {
     /// Start a disabled server
     #[command(after_help = "Example:\n  callgate server enable notes")]
     Enable { name: String },
-    /// Write every server's definitions to a lock file, or check them against it
+    /// Show the hosts that a stdio server has contacted, and what it was refused
+    #[command(after_help = "Example:\n  callgate server reach notes")]
+    Reach { name: String },
+    /// Propose a declared sandbox from that record and, on a yes, write it to the config
+    #[command(after_help = "Example:\n  callgate server confine notes")]
+    Confine {
+        name: String,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Try a server's newest code and, on a yes, pin it
+    #[command(after_help = "Example:\n  callgate server upgrade notes --check")]
+    Upgrade(upgrade::Upgrade),
+    /// Go back to a server's previous code
+    #[command(after_help = "Example:\n  callgate server rollback notes")]
+    Rollback { name: String },
+    /// Write every server's definitions and code to a lock file, or check them against it
     #[command(after_help = "Example:\n  callgate server lock --check")]
     Lock(lock::LockCommand),
 }
@@ -170,6 +189,10 @@ impl ServerCommand {
                     format!("Removed {name}. Its baseline is kept."),
                 );
             }
+            Self::Reach { name } => return reach::reach(&api, &name).await,
+            Self::Confine { name, yes } => return reach::confine(global, &api, &name, yes).await,
+            Self::Upgrade(upgrade) => return upgrade.run(global, &api).await,
+            Self::Rollback { name } => return upgrade::roll_back(global, &api, &name).await,
             Self::Show { name } => api.get(&at(&name, "")).await?,
             Self::Login(login) => return login.run(api.for_a_person()?).await,
             Self::Logout { name, user } => {
@@ -226,6 +249,11 @@ fn switched(name: String, enabled: bool) -> ServerEdit {
 
 fn print_server(server: &ServerView) {
     output::fields(server, &FIELDS);
+    let code = server.code.as_ref().map(|code| format!("{} at {}", code.request, code.version));
+    output::fields(
+        &json!({ "sandbox": server.sandbox.as_ref().map(reach::describe), "code": code }),
+        &["sandbox", "code"],
+    );
     if let Some(quarantine) = &server.quarantine {
         say!("{}", safe(quarantine));
     }

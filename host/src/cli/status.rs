@@ -3,7 +3,11 @@
 use super::api::Api;
 use super::output::{self, RED, YELLOW, paint, safe};
 use super::{Global, Outcome};
+use crate::api::servers::ServerView;
 use crate::api::workspace::Status;
+use crate::proxy::code::engine_of;
+
+const VERSION_CHARS: usize = 24;
 
 #[derive(serde::Serialize)]
 struct Report {
@@ -29,9 +33,20 @@ pub async fn run(global: &Global) -> Outcome {
 fn print_tables(status: &Status) {
     say!("Callgate {} with {}\n", safe(&status.version), safe(&status.config));
     let empty = "There are no servers. Add one to the config, or run `callgate import`.";
+    let row = |server: &ServerView| {
+        let mut row = serde_json::json!(server);
+        let engine = server.sandbox.as_ref().and_then(|_| engine_of(&server.endpoint));
+        row["sandbox"] =
+            engine.map_or(row["sandbox"]["level"].take(), |engine| format!("only {engine}").into());
+        // The rest of an image's digest would fill the line.
+        let version = server.code.as_ref().and_then(|code| code.version.rsplit('@').next());
+        row["version"] =
+            version.map(|version| version.chars().take(VERSION_CHARS).collect::<String>()).into();
+        row
+    };
     output::table(
-        &status.servers,
-        &["name", "served", "status", "schema_status", "mode", "tool_count"],
+        &status.servers.iter().map(row).collect::<Vec<_>>(),
+        &["name", "served", "status", "schema_status", "mode", "tool_count", "sandbox", "version"],
         empty,
     );
     let policies: Vec<_> =

@@ -42,7 +42,7 @@ pub struct Sandbox {
     engine: wasmtime::Engine,
     cache: Cache,
     /// The `callgate` binary, which prepares policies as a child.
-    program: PathBuf,
+    pub program: PathBuf,
     pool: Arc<Budget>,
     preparing: Semaphore,
 }

@@ -135,6 +135,9 @@ fn store_decision(change: &mut Transaction, actor: &str, mut hold: Hold, grant: 
         AuditAction::ApprovalApprove
     };
     change.audit(actor, action, &hold.id, detail);
+    if action == AuditAction::ApprovalApprove {
+        crate::state::store::reach::note_approval(change, actor, &hold);
+    }
     if let Some(span) = grant {
         let id = crate::base::seal::random_id("grant");
         let (tied, grant) = hold.with_grant(&id, actor, change.now + span.millis());

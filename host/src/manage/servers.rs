@@ -1,9 +1,11 @@
 //! Registering, editing, disabling and removing servers.
 
+pub mod code;
 pub mod drift;
 pub mod launch;
 pub mod logins;
 pub mod observation;
+pub mod reach;
 
 use crate::api::error::require;
 use crate::api::error::{ApiError, ApiResult, invalid, not_found};

@@ -1,6 +1,7 @@
 //! Connections to MCP servers. It reports what it finds and decides nothing, but no connection
 //! carries a request until a probe over it has been reported.
 
+mod child;
 mod connection;
 mod exchange;
 mod handshake;
@@ -18,8 +19,11 @@ use crate::base::config::Isolation;
 use crate::base::egress::Egress;
 use crate::base::seal::Masker;
 use crate::engine::pipeline::Permit;
+use crate::proxy::code::{CodeCache, Pins};
+use crate::proxy::confinement::{Confiner, Witness};
 use callgate_core::baseline::Definitions;
 use callgate_core::mcp::Revision;
+pub use child::ChildLaunch;
 pub use connection::{Connection, OnBehalf};
 pub use exchange::Exchange;
 pub use inbox::Owner;
@@ -31,7 +35,7 @@ pub use running::Upstreams;
 use slot::Slot;
 pub use slot::Subscription;
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -110,13 +114,26 @@ pub struct UpstreamServices {
     pub egress: Arc<Egress>,
     pub notices: tokio::sync::broadcast::Sender<Broadcast>,
     pub logins: Option<Arc<dyn Logins>>,
+    pub confiner: Arc<Confiner>,
+    pub witness: Option<Arc<dyn Witness>>,
+    pub code: Arc<CodeCache>,
     /// Holds shutdown until every child is reaped.
     pub tasks: TaskTracker,
 }
 
 impl UpstreamServices {
-    pub fn new(egress: Arc<Egress>, logins: Option<Arc<dyn Logins>>) -> Self {
-        Self { egress, logins, notices: tokio::sync::broadcast::Sender::new(256), tasks: TaskTracker::new() }
+    /// `program` is the `callgate` binary.
+    pub fn new(egress: Arc<Egress>, program: PathBuf, pins: Arc<dyn Pins>) -> Self {
+        let confiner = Confiner::new(program, &egress);
+        Self {
+            code: CodeCache::new(&confiner, pins),
+            notices: tokio::sync::broadcast::Sender::new(256),
+            tasks: TaskTracker::new(),
+            logins: None,
+            witness: None,
+            confiner,
+            egress,
+        }
     }
 }
 
@@ -300,7 +317,7 @@ impl Outage {
 
     pub fn quoting(self, text: &str) -> Self {
         let text =
-            callgate_core::text::visible_line(&callgate_core::text::cut(text.trim(), 400)).into_owned();
+            callgate_core::text::visible_line(&callgate_core::text::cut(text.trim(), 600)).into_owned();
         Self { detail: if text.is_empty() { text } else { format!(": {text}") }, ..self }
     }
 }

@@ -2,10 +2,11 @@
 
 use crate::api::error::ApiResult;
 use crate::base::config::lock::Lock;
-use crate::base::config::{Config, ConfigError};
+use crate::base::config::{Config, ConfigError, SandboxConfig, ServerConfig};
 use crate::manage::policies::modules::{DEFAULTS, Draft};
 use crate::manage::policies::revisions;
 use crate::manage::policies::revisions::{Loaded, dropping_unused_blobs};
+use crate::manage::servers::code;
 use crate::manage::servers::launch::server_configs;
 use crate::manage::skills::scanning::sync_server_skill;
 use crate::manage::{CONFIG, Context, packs};
@@ -158,7 +159,9 @@ fn apply_servers(change: &mut Transaction, config: &Config, lock: Option<&Lock>)
     let state = crate::state::store::State::clone(change);
     let mut relocked = Vec::new();
     for (name, own) in server_configs(config, &state) {
-        let record = state.servers.get(name).cloned().unwrap_or_default();
+        apply_code(change, name, own, config, lock);
+        audit_opting_out(change, name, own);
+        let record = change.servers.get(name).cloned().unwrap_or_default();
         let lens = record.lens(own);
         let locked = lock.and_then(|lock| lock.servers.get(name));
         let mut repin = |pin, done: &str, action, detail| {
@@ -178,4 +181,48 @@ fn apply_servers(change: &mut Transaction, config: &Config, lock: Option<&Lock>)
         sync_server_skill(change, name, own);
     }
     relocked
+}
+
+/// Takes the lock file's pin, and forgets one that the config no longer asks for at all.
+fn apply_code(
+    change: &mut Transaction,
+    name: &str,
+    own: &ServerConfig,
+    config: &Config,
+    lock: Option<&Lock>,
+) {
+    let record = change.servers.get(name).cloned().unwrap_or_default();
+    let locked = lock.and_then(|lock| lock.code.get(name));
+    if record.code.current.is_none() && locked.is_none() {
+        return;
+    }
+    match (code::packaged(own, config), locked) {
+        (Ok(Some(packaged)), Some(locked))
+            if locked.is_for(packaged.kind(), &packaged.request())
+                && record.code.current.as_ref().is_none_or(|current| !current.is_same_code(locked)) =>
+        {
+            code::set_code(change, CONFIG, AuditAction::ServerPinCode, name, locked.clone());
+        }
+        (Ok(None), _) if record.code.current.is_some() => {
+            change.audit(CONFIG, AuditAction::ServerPinCode, name, json!({ "to": null }));
+            change.put(
+                name,
+                ServerRecord {
+                    code: record.code.set_aside(record.pin.baseline()),
+                    ..ServerRecord::clone(&record)
+                },
+            );
+        }
+        _ => {}
+    }
+}
+
+fn audit_opting_out(change: &mut Transaction, name: &str, own: &ServerConfig) {
+    let record = change.servers.get(name).cloned().unwrap_or_default();
+    let is_unconfined = own.sandbox == SandboxConfig::Off;
+    if is_unconfined != record.is_unconfined {
+        let action = if is_unconfined { AuditAction::ServerUnconfined } else { AuditAction::ServerConfined };
+        change.audit(CONFIG, action, name, json!({ "sandbox": !is_unconfined }));
+        change.put(name, ServerRecord { is_unconfined, ..ServerRecord::clone(&record) });
+    }
 }

@@ -117,7 +117,7 @@ fn payload(context: &Context, announcement: &Announcement) -> String {
     let Announcement { topic, time, subject, text, data, .. } = announcement;
     let page = match topic {
         Topic::Hold => "approvals",
-        Topic::Drift => "servers",
+        Topic::Drift | Topic::NewHost => "servers",
         Topic::DegradedSkill => "skills",
     };
     let name =

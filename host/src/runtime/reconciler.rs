@@ -77,6 +77,7 @@ impl Reconciler {
         // No earlier probe has matched a baseline that the lock file has just replaced.
         relocked.iter().for_each(|name| self.servers.stop(name));
         self.context.pipeline.budgets.resize(&wanted.config.limits);
+        self.context.upstreams.services.confiner.follow(&wanted.config).await;
         self.config = wanted.config;
         self.lock = wanted.lock.map(Arc::new);
         Ok(())

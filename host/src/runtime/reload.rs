@@ -7,6 +7,7 @@ use crate::base::config::{Config, ConfigError, Source};
 use crate::manage::CONFIG;
 use crate::manage::policies::modules::Draft;
 use crate::manage::policies::revisions;
+use crate::manage::servers::reach;
 use crate::manage::skills::detect;
 use crate::runtime::declared::{WantedConfig, WantedPolicy, load_declared};
 use crate::runtime::reload_failure::ReloadFailure;
@@ -140,7 +141,6 @@ async fn apply(
     policies: Option<BTreeMap<String, WantedPolicy>>,
     earlier: Option<Arc<Config>>,
 ) -> ApiResult<()> {
-    config.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
     let digest = digest_of(runtime, &config);
     let (reply, replied) = tokio::sync::oneshot::channel();
     let wanted = WantedConfig { config, digest: digest.clone(), lock, policies, earlier };
@@ -148,6 +148,12 @@ async fn apply(
     let applied = replied.await.unwrap_or_else(|_| Err(ApiError::Conflict("the gateway is stopping".into())));
     if applied.is_ok() {
         *runtime.config_digest.lock() = digest;
+        let config = runtime.context.config();
+        config
+            .warnings()
+            .iter()
+            .chain(&reach::warnings(&config))
+            .for_each(|warning| tracing::warn!("{warning}"));
     }
     runtime.context.loader.drop_unused(&runtime.context.store.state());
     applied

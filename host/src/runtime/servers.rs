@@ -9,6 +9,7 @@ use crate::manage::servers::launch::{launch, server_configs};
 use crate::proxy::upstream::{IsolationKey, Upstream, Upstreams};
 use crate::state::store::{LoginRecord, SecretRecord, ServerRecord, State, Table};
 use callgate_core::baseline::{Definitions, Fingerprint, SchemaStatus};
+use callgate_core::code::CodePin;
 use callgate_core::skill::SkillId;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -27,6 +28,7 @@ struct RunningServer {
     config: Arc<Config>,
     record: Arc<ServerRecord>,
     secrets: Table<SecretRecord>,
+    code: Option<CodePin>,
 }
 
 impl RunningServers {
@@ -77,6 +79,15 @@ impl RunningServers {
 
     /// Starts the server anew if the way to it has changed, since no earlier probe speaks for it then.
     fn keep_running(&mut self, server: &Server, config: &Arc<Config>, state: &State) -> Arc<Vitals> {
+        let pin = server.record.code.current.as_ref();
+        // Its first pin is made by the process that runs, which need not start anew for it.
+        let is_replaced = |running: &CodePin| {
+            pin.is_some_and(|pin| pin.is_for(running.kind, &running.request) && !pin.is_same_code(running))
+        };
+        if self.by_name.get(&server.name).and_then(|earlier| earlier.code.as_ref()).is_some_and(is_replaced) {
+            self.stop(&server.name);
+        }
+        self.by_name.get_mut(&server.name).into_iter().for_each(|earlier| earlier.code = pin.cloned());
         let earlier = self.by_name.get(&server.name);
         let is_same = earlier.is_some_and(|earlier| {
             Arc::ptr_eq(&earlier.config, config)
@@ -109,6 +120,7 @@ impl RunningServers {
             config: Arc::clone(config),
             record: Arc::clone(&server.record),
             secrets: Arc::clone(&state.secrets),
+            code: pin.cloned(),
         };
         self.by_name.insert(Arc::clone(&server.name), running);
         vitals

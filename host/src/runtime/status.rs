@@ -7,6 +7,7 @@ use crate::api::workspace::{DiscoveredTool, SettingsView, Status};
 use crate::base::clock::now;
 use crate::engine::registry::Listing;
 use crate::manage::policies::views::pack_warnings;
+use crate::manage::servers::reach;
 use crate::runtime::{Runtime, replicas};
 use crate::state::auth::Principal;
 use callgate_core::approval::HoldState;
@@ -58,7 +59,14 @@ pub async fn status(runtime: &Runtime) -> ApiResult<Status> {
                 Some((Arc::clone(&policy.name), policy.distrusted.load().as_deref()?.clone()))
             })
             .collect(),
-        warnings: registry.config.warnings().into_iter().chain(packs).chain(webhooks).collect(),
+        warnings: registry
+            .config
+            .warnings()
+            .into_iter()
+            .chain(reach::warnings(&registry.config))
+            .chain(packs)
+            .chain(webhooks)
+            .collect(),
         pending_approvals: state
             .holds
             .values()

@@ -12,6 +12,7 @@ mod holds;
 mod migration;
 mod packs;
 mod postgres;
+pub mod reach;
 mod records;
 mod skills;
 mod stamp;

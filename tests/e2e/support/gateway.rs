@@ -1,5 +1,6 @@
 use super::*;
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Once;
@@ -11,6 +12,9 @@ const SECRET_KEY: &str = "0123456789abcdef0123456789abcdef0123456789abcdef012345
 pub struct Home {
     folder: tempfile::TempDir,
     pub environment: Vec<(String, String)>,
+    /// The command that runs `callgate`, and as whom.
+    pub launcher: Vec<String>,
+    pub user: Option<u32>,
 }
 
 pub struct Ran {
@@ -46,6 +50,8 @@ impl Home {
             let home = Self {
                 folder: tempfile::tempdir().unwrap(),
                 environment: vec![("CALLGATE_SECRET_KEY".into(), SECRET_KEY.into())],
+                launcher: vec![env!("CARGO_BIN_EXE_callgate").into()],
+                user: None,
             };
             home.write("rules.yaml", RULES);
             home.configure(config);
@@ -99,7 +105,9 @@ impl Home {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_callgate"));
+        let mut command = Command::new(&self.launcher[0]);
+        command.args(&self.launcher[1..]);
+        self.user.iter().for_each(|user| _ = command.uid(*user).gid(*user));
         command
             .args(arguments)
             .env_clear()

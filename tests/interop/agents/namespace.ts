@@ -19,7 +19,7 @@ export function confineToLoopback(): void {
 
 function runConfined(outer: string): number {
   // The user namespace lets someone who is not root bring loopback up.
-  const namespaces = ["--user", "--map-root-user", "--net"];
+  const namespaces = ["--user", "--map-root-user", "--net", "--mount"];
   const setUp = ["sh", "-c", 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"', "sh"];
   const again = [process.execPath, ...process.execArgv, ...process.argv.slice(1)];
   const { status, error } = spawnSync("unshare", [...namespaces, ...setUp, ...again], {

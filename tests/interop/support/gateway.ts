@@ -7,6 +7,7 @@ import type { TestContext } from "node:test";
 import type { Command } from "../drivers/job.ts";
 import { binary, STATE, tempFolder } from "./paths.ts";
 import { eventually } from "./poll.ts";
+import { execute } from "./process.ts";
 import { toToml } from "./toml.ts";
 
 const READY_TIMEOUT_MS = 90_000;
@@ -31,6 +32,15 @@ export interface Gateway {
   /** The first page of a list in the admin API. */
   list<T>(route: string): Promise<T[]>;
   post(route: string): Promise<void>;
+  /** Runs a command as the Admin, and returns all that it printed. */
+  cli(...args: string[]): Promise<{ code: number | null; text: string }>;
+  stop(): Promise<void>;
+}
+
+export interface Surroundings {
+  /** An earlier gateway's, to start that one again. */
+  folder?: string;
+  env?: Record<string, string>;
 }
 
 async function stop(child: ChildProcess): Promise<void> {
@@ -55,8 +65,8 @@ export async function startGateway(
   t: TestContext,
   config: object,
   files: Record<string, string> = {},
+  { folder = tempFolder(), env = {} }: Surroundings = {},
 ): Promise<Gateway> {
-  const folder = tempFolder();
   const configFile = join(folder, "callgate.toml");
   const base = {
     listen: "127.0.0.1:0",
@@ -70,7 +80,7 @@ export async function startGateway(
 
   const command = binary("CALLGATE_BIN");
   const child = spawn(command, ["serve", "--config", configFile], {
-    env: { PATH: process.env.PATH, HOME: process.env.HOME, ...ENV },
+    env: { PATH: process.env.PATH, HOME: process.env.HOME, ...ENV, ...env },
     stdio: ["ignore", "ignore", "inherit"],
   });
   const exited = new AbortController();
@@ -81,7 +91,8 @@ export async function startGateway(
 
   const { url, admin_url } = await eventually(
     async () => {
-      const bound: { url: string; admin_url: string } = JSON.parse(readData("gateway.json"));
+      const bound: { pid: number; url: string; admin_url: string } = JSON.parse(readData("gateway.json"));
+      assert.equal(bound.pid, child.pid);
       await fetchOk(`${bound.url}/readyz`);
       return bound;
     },
@@ -116,6 +127,13 @@ export async function startGateway(
       cwd,
     }),
     list: async <T>(route: string) => (await api<{ items: T[] }>("GET", route)).items,
+    stop: () => stop(child),
+    cli: async (...args) => {
+      const variables = Object.entries({ ...env, CALLGATE_TOKEN: adminToken, CALLGATE_CONFIG: configFile });
+      const assigned = variables.map(([name, value]) => `${name}=${value}`);
+      const { code, stdout, stderr } = await execute({ command: "env", args: [...assigned, command, ...args] });
+      return { code, text: stdout + stderr };
+    },
     post: async (route) => void (await api("POST", route)),
   };
 }

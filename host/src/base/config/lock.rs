@@ -1,40 +1,47 @@
-//! The lock file: every server's definitions, sorted, for review in version control.
+//! The lock file: every server's definitions and code, sorted, for review in version control.
 
 use crate::base::config::{ConfigError, Source};
 use callgate_core::baseline::{Definition, Definitions};
+use callgate_core::code::CodePin;
 use callgate_core::json::{self, Document, Kind, Value, canonical};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-const VERSION: u32 = 1;
+/// Version 1 has no `code`, and is still written when there is none.
+const VERSION: u32 = 2;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Lock {
     version: u32,
     pub servers: BTreeMap<String, Arc<Definitions>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub code: BTreeMap<String, CodePin>,
 }
 
 impl Lock {
-    pub fn new(servers: BTreeMap<String, Definitions>) -> Self {
+    pub fn new(servers: BTreeMap<String, Definitions>, code: BTreeMap<String, CodePin>) -> Self {
         let sorted = |(name, mut definitions): (String, Definitions)| {
             let by_name = |a: &Definition, b: &Definition| a.name.cmp(&b.name);
             definitions.tools.sort_by(by_name);
             definitions.prompts.sort_by(by_name);
             (name, Arc::new(definitions))
         };
-        Self { version: VERSION, servers: servers.into_iter().map(sorted).collect() }
+        let version = if code.is_empty() { 1 } else { VERSION };
+        Self { version, servers: servers.into_iter().map(sorted).collect(), code }
     }
 
     pub fn read(path: &Path) -> Result<Self, ConfigError> {
         let source = Source::read(path)?;
         let lock: Self = source.parse_json()?;
         match lock.version {
-            VERSION => Ok(lock),
-            newer => Err(source
-                .fault("/version", format!("this build reads lock files of version {VERSION}, not {newer}"))),
+            1..=VERSION => Ok(lock),
+            newer => Err(source.fault(
+                "/version",
+                format!("this build reads lock files up to version {VERSION}, not {newer}"),
+            )),
         }
     }
 

@@ -1,6 +1,6 @@
 //! One `[servers.NAME]` table.
 
-use super::Period;
+use super::{Grants, Period, SandboxConfig};
 use callgate_core::baseline::{Ignore, ToolFilter};
 use callgate_core::json::escape_token;
 use callgate_core::mcp::{ClientFeature, Revision};
@@ -43,6 +43,11 @@ pub struct ServerConfig {
     pub args: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub cwd: Option<String>,
+    /// What a `command` may touch: a table of grants, `"manifest"` for the manifest's scopes, or `false`.
+    #[schemars(with = "Grants")]
+    pub sandbox: SandboxConfig,
+    /// Whether a `command`'s code is pinned. Left out, that of packages and images is.
+    pub pin: Option<bool>,
     pub isolation: Isolation,
     /// With `isolation = "project"`: which folders the server is told that it may work in.
     pub roots: Option<Roots>,
@@ -62,6 +67,9 @@ pub struct ServerConfig {
     pub probe_timeout: Option<Period>,
     /// How long an unused project or session connection is kept.
     pub idle_timeout: Period,
+    /// It is isolated only for its sandbox's sake, so a caller with no project can use it too.
+    #[serde(skip)]
+    pub is_project_optional: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -157,6 +165,8 @@ impl Default for ServerConfig {
             args: Vec::new(),
             env: BTreeMap::new(),
             cwd: None,
+            sandbox: SandboxConfig::default(),
+            pin: None,
             isolation: Isolation::Shared,
             roots: None,
             protocol: None,
@@ -169,6 +179,7 @@ impl Default for ServerConfig {
             timeout: Period::seconds(600),
             probe_timeout: None,
             idle_timeout: Period::seconds(1800),
+            is_project_optional: false,
         }
     }
 }
@@ -192,6 +203,25 @@ impl ServerConfig {
             .chain(arguments)
             .chain(tables)
             .chain(secret.map(|text| ("/oauth/client_secret".to_owned(), text)))
+    }
+
+    /// None if it has no sandbox.
+    pub fn sandbox_grants(&self) -> Option<Grants> {
+        match &self.sandbox {
+            _ if self.command.is_none() => None,
+            SandboxConfig::Off => None,
+            SandboxConfig::Manifest => Some(Grants::of_manifest(&self.manifest)),
+            SandboxConfig::On(grants) => Some(grants.clone()),
+        }
+    }
+
+    /// One process could not be given each caller's project and no other.
+    pub(super) fn isolate_if_sandbox_names_project(&mut self) {
+        let names_project = |grants: Grants| grants.paths().any(|path| path.contains("${project}"));
+        if self.isolation == Isolation::Shared && self.sandbox_grants().is_some_and(names_project) {
+            self.isolation = Isolation::Project;
+            self.is_project_optional = true;
+        }
     }
 
     pub fn is_per_user(&self) -> bool {
@@ -227,6 +257,9 @@ impl ServerConfig {
             (None, None) => return fault("", "a server needs `url` or `command`"),
             (Some(_), None) if !self.args.is_empty() || !self.env.is_empty() || self.cwd.is_some() => {
                 return fault("/url", "`args`, `env` and `cwd` belong to a server with a `command`");
+            }
+            (Some(_), None) if self.sandbox != SandboxConfig::default() || self.pin.is_some() => {
+                return fault("/url", "`sandbox` and `pin` belong to a server with a `command`");
             }
             (None, Some(_)) if !self.headers.is_empty() || self.transport.is_some() => {
                 return fault("/command", "`headers` and `transport` belong to a server with a `url`");

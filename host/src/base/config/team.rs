@@ -62,6 +62,8 @@ pub enum Topic {
     Hold,
     #[serde(rename = "server.drift")]
     Drift,
+    #[serde(rename = "server.new_host")]
+    NewHost,
     #[serde(rename = "skill.degraded")]
     DegradedSkill,
 }

@@ -9,7 +9,7 @@ use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -78,9 +78,6 @@ impl Egress {
         let Some(proxy) = self.proxy_for(url) else {
             return self.secure(url, host, tcp(&resolve(host, port, guard).await?).await?).await;
         };
-        if proxy.uri().scheme_str() != Some("http") {
-            return Err(DialError::ProxyScheme);
-        }
         // Behind a proxy the checked address is the one asked for, so the name cannot be resolved anew.
         let target = match guard {
             Guard::Trusted => format!("{}:{port}", url.host_str().unwrap_or_default()),
@@ -88,23 +85,46 @@ impl Egress {
                 resolve(host, port, guard).await?.first().map(SocketAddr::to_string).unwrap_or_default()
             }
         };
-        let proxy_host = proxy.uri().host().unwrap_or_default().trim_matches(['[', ']']);
-        let stream =
-            tcp(&resolve(proxy_host, proxy.uri().port_u16().unwrap_or(80), &Guard::Trusted).await?).await?;
-        let mut sender = handshake(stream).await?;
+        let sender = to_proxy(&proxy).await?;
         if url.scheme() == "http" && *guard == Guard::Trusted {
             return Ok(sender);
         }
-        let mut request =
-            Request::builder().method(Method::CONNECT).uri(&target).header(header::HOST, &target);
-        if let Some(credentials) = proxy.basic_auth() {
-            request = request.header(header::PROXY_AUTHORIZATION, credentials);
-        }
-        let response = sender.send_request(request.body(Full::default())?).await?;
-        if !response.status().is_success() {
-            return Err(DialError::ProxyRefused(response.status()));
-        }
-        self.secure(url, host, TokioIo::new(hyper::upgrade::on(response).await?)).await
+        self.secure(url, host, TokioIo::new(tunnel(sender, &proxy, &target).await?)).await
+    }
+
+    /// Whether a name that does not resolve here may yet be reached.
+    pub fn has_proxy_for(&self, name: &str) -> bool {
+        [80, 443].into_iter().any(|port| self.proxy_for_stream(name, port).is_some())
+    }
+
+    /// A connection for any protocol, and what has been read from it already. The caller has judged the addresses.
+    pub async fn stream_to(
+        &self,
+        host: &url::Host,
+        port: u16,
+        addresses: &[IpAddr],
+    ) -> io::Result<(TcpStream, Vec<u8>)> {
+        let is_near = addresses.iter().any(IpAddr::is_loopback);
+        let dialling = async {
+            let Some(proxy) = self.proxy_for_stream(&host.to_string(), port).filter(|_| !is_near) else {
+                let addresses: Vec<_> = addresses.iter().map(|ip| SocketAddr::new(*ip, port)).collect();
+                return Ok((tcp(&addresses).await?, Vec::new()));
+            };
+            let tunnel = tunnel(to_proxy(&proxy).await?, &proxy, &format!("{host}:{port}")).await?;
+            let parts = tunnel.downcast::<TokioIo<TcpStream>>().map_err(|_| DialError::ProxyScheme)?;
+            Ok((parts.io.into_inner(), parts.read_buf.into()))
+        };
+        let dialled =
+            tokio::time::timeout(CONNECT_TIMEOUT, dialling).await.unwrap_or(Err(DialError::TimedOut));
+        dialled.map_err(|error| {
+            if let DialError::Connect(_, cause) = error { cause } else { io::Error::other(error) }
+        })
+    }
+
+    fn proxy_for_stream(&self, host: &str, port: u16) -> Option<Intercept> {
+        self.proxy_for(
+            &format!("{}://{host}:{port}", if port == 80 { "http" } else { "https" }).parse().ok()?,
+        )
     }
 
     async fn secure(
@@ -120,6 +140,30 @@ impl Egress {
         let name = ServerName::try_from(host.to_owned())?;
         handshake(tls.connect(name, stream).await.map_err(DialError::Tls)?).await
     }
+}
+
+async fn to_proxy(proxy: &Intercept) -> Result<Sender, DialError> {
+    if proxy.uri().scheme_str() != Some("http") {
+        return Err(DialError::ProxyScheme);
+    }
+    let host = proxy.uri().host().unwrap_or_default().trim_matches(['[', ']']);
+    handshake(tcp(&resolve(host, proxy.uri().port_u16().unwrap_or(80), &Guard::Trusted).await?).await?).await
+}
+
+async fn tunnel(
+    mut sender: Sender,
+    proxy: &Intercept,
+    target: &str,
+) -> Result<hyper::upgrade::Upgraded, DialError> {
+    let mut request = Request::builder().method(Method::CONNECT).uri(target).header(header::HOST, target);
+    if let Some(credentials) = proxy.basic_auth() {
+        request = request.header(header::PROXY_AUTHORIZATION, credentials);
+    }
+    let response = sender.send_request(request.body(Full::default())?).await?;
+    if !response.status().is_success() {
+        return Err(DialError::ProxyRefused(response.status()));
+    }
+    Ok(hyper::upgrade::on(response).await?)
 }
 
 async fn resolve(host: &str, port: u16, guard: &Guard) -> Result<Vec<SocketAddr>, DialError> {

@@ -54,7 +54,7 @@ impl Guard {
 }
 
 /// The IPv4 address that an IPv6 one stands for: mapped, NAT64 or 6to4.
-fn carried(address: IpAddr) -> IpAddr {
+pub fn carried(address: IpAddr) -> IpAddr {
     let IpAddr::V6(six) = address else { return address };
     let four = |high: u16, low: u16| Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into();
     match six.segments() {

@@ -2,7 +2,7 @@
 
 use super::convert::{Converted, SECRET_MARK};
 use super::sameness;
-use crate::base::config::{Config, ServerConfig, Source};
+use crate::base::config::{Config, Grants, ServerConfig, Source};
 use crate::base::seal::Key;
 use crate::cli::Global;
 use anyhow::{Context, Result};
@@ -96,6 +96,42 @@ impl ConfigFile {
             };
         }
         Ok(())
+    }
+
+    pub fn set_sandbox(&mut self, name: &str, grants: &Grants) -> Result<()> {
+        let server = self
+            .table("servers")
+            .get_mut(name)
+            .and_then(Item::as_table_like_mut)
+            .context("a server has gone")?;
+        let mut value: toml_edit::Value = grants.to_toml().parse()?;
+        match server.get_mut("sandbox") {
+            // Its comments stay.
+            Some(Item::Value(earlier)) => {
+                *value.decor_mut() = earlier.decor().clone();
+                *earlier = value;
+            }
+            _ => _ = server.insert("sandbox", toml_edit::value(value)),
+        }
+        Ok(())
+    }
+
+    /// Grants a server what it evidently needs, and returns that. A sandbox that the user has written stays as it is.
+    pub fn grant_needs(&mut self, name: &str) -> Result<Vec<String>> {
+        let config = self.config()?;
+        let server = config.servers.get(name).filter(|server| server.sandbox == Default::default());
+        let allow = server
+            .map(|server| crate::proxy::confinement::needs::missing_grants(server, &config))
+            .unwrap_or_default();
+        for path in
+            allow.iter().map(|entry| config.source.resolve(entry.as_ref())).filter(|path| !path.exists())
+        {
+            crate::base::seal::create_private_folder(&path)?;
+        }
+        if !allow.is_empty() {
+            self.set_sandbox(name, &Grants { allow: allow.clone(), ..Grants::default() })?;
+        }
+        Ok(allow)
     }
 
     pub fn watch(&mut self, folders: impl Iterator<Item = PathBuf>) {

@@ -1,5 +1,6 @@
 //! `callgate server lock`, and probing without a gateway.
 
+use crate::api::confinement::UpgradeView;
 use crate::api::servers::ServerView;
 use crate::base::config::Config;
 use crate::base::config::lock::Lock;
@@ -7,13 +8,18 @@ use crate::base::egress::Egress;
 use crate::cli::api::{Api, segment};
 use crate::cli::output::{self, BOLD, paint, safe};
 use crate::cli::{Global, Outcome};
+use crate::engine::sandbox::Sandbox;
 use crate::manage::access::secrets;
+use crate::manage::servers::code::packaged;
 use crate::manage::servers::logins::keeper::Keeper;
+use crate::proxy::code::{CodeError, Pins};
 use crate::proxy::upstream::{Launch, Upstream, UpstreamServices};
 use anyhow::{Context, Result, anyhow};
 use callgate_core::baseline::diff::diff;
 use callgate_core::baseline::{Definitions, Lens};
+use callgate_core::code::{CodePin, CodeRecord};
 use callgate_core::mcp::Revision;
+use parking_lot::Mutex;
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -33,16 +39,14 @@ impl LockCommand {
         let config = global.load()?;
         let path =
             self.file.or(config.lock.clone()).unwrap_or_else(|| config.source.folder().join("callgate.lock"));
-        let locked = (self.check || path.exists())
-            .then(|| Lock::read(&path))
-            .transpose()?
-            .map(|lock| lock.servers)
-            .unwrap_or_default();
+        let Lock { servers: locked, code: locked_code, .. } =
+            (self.check || path.exists()).then(|| Lock::read(&path)).transpose()?.unwrap_or_default();
+        let mut code = locked_code.clone();
         let mut live = BTreeMap::new();
         match Api::if_running(global, &config)? {
             Some(api) => {
                 let api = if self.check || config.lock.is_none() { &api } else { api.for_a_person()? };
-                for ServerView { name, enabled, .. } in api.list("mcp_servers").await?.items()? {
+                for ServerView { name, enabled, declared, .. } in api.list("mcp_servers").await?.items()? {
                     // A server that is switched off keeps its entry.
                     let definitions = match enabled {
                         true => Some(
@@ -52,6 +56,12 @@ impl LockCommand {
                         ),
                         false => locked.get(&name).map(|kept| Definitions::clone(kept)),
                     };
+                    if enabled && declared {
+                        let view: UpgradeView =
+                            api.get(&format!("mcp_servers/{}/rollback", segment(&name))).await?.read()?;
+                        code.remove(&name);
+                        code.extend(view.current.map(|pin| (name.clone(), pin)));
+                    }
                     live.extend(definitions.map(|definitions| (name, definitions)));
                 }
             }
@@ -60,7 +70,7 @@ impl LockCommand {
                     .iter()
                     .filter(|(name, _)| config.servers.get(*name).is_some_and(|server| !server.enabled));
                 live.extend(off.map(|(name, kept)| (name.clone(), Definitions::clone(kept))));
-                for (name, found) in probe_directly(&config, &locked).await? {
+                for (name, found) in probe_directly(&config, &locked, &mut code).await? {
                     live.insert(
                         name.clone(),
                         found.map_err(|cause| anyhow!("server {name} did not answer: {cause}"))?,
@@ -69,6 +79,12 @@ impl LockCommand {
             }
         }
 
+        code.retain(|name, _| live.contains_key(name));
+        let is_same_code = |name: &String| match (locked_code.get(name), code.get(name)) {
+            (Some(locked), Some(live)) => locked.is_same_code(live),
+            // A lock file from before code was pinned still matches.
+            (locked, _) => locked.is_none(),
+        };
         let nothing = Definitions::empty(Revision::LEGACY);
         let mut differences = BTreeMap::new();
         for name in live.keys().chain(locked.keys()) {
@@ -77,7 +93,10 @@ impl LockCommand {
                 live.get(name).unwrap_or(&nothing),
                 &lens(&config, name),
             );
-            if !changes.is_empty() || live.contains_key(name) != locked.contains_key(name) {
+            if !changes.is_empty()
+                || live.contains_key(name) != locked.contains_key(name)
+                || !is_same_code(name)
+            {
                 differences.insert(name.clone(), changes);
             }
         }
@@ -89,7 +108,7 @@ impl LockCommand {
                     .filter(|(name, _)| !differences.contains_key(*name))
                     .map(|(name, kept)| (name.clone(), Definitions::clone(kept))),
             );
-            std::fs::write(&path, Lock::new(live).text())
+            std::fs::write(&path, Lock::new(live, code.clone()).text())
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         if global.json {
@@ -99,6 +118,8 @@ impl LockCommand {
                 differences.iter().filter(|(name, _)| self.check || locked.contains_key(*name))
             {
                 say!("{} differs from the lock file", paint(BOLD, name));
+                let pins = locked_code.get(name).zip(code.get(name));
+                pins.iter().for_each(|(locked, live)| super::upgrade::print_parts(&locked.changes_to(live)));
                 super::print_changes(changes);
             }
             match (self.check, differences.len()) {
@@ -122,10 +143,11 @@ fn lens(config: &Config, name: &str) -> Lens {
 }
 
 /// Starts each enabled server of the file, reads its definitions and stops it. No baseline is taken.
-/// Each is asked in the revision of its entry in `known`.
+/// Each is asked in the revision of its entry in `known`, and runs its code in `code`, which gains what was missing.
 pub async fn probe_directly(
     config: &Config,
     known: &BTreeMap<String, Arc<Definitions>>,
+    code: &mut BTreeMap<String, CodePin>,
 ) -> Result<BTreeMap<String, Result<Definitions>>> {
     config.check_variables()?;
     let needs_store = config
@@ -134,7 +156,9 @@ pub async fn probe_directly(
         .flat_map(|server| server.templates())
         .any(|(_, text)| text.contains("${secret:"));
     let logs_in = config.servers.values().any(|server| server.logs_in());
-    let store = match logs_in || needs_store && crate::state::workspace::exists(config) {
+    let pins_code =
+        config.servers.values().any(|server| packaged(server, config).is_ok_and(|code| code.is_some()));
+    let store = match logs_in || (needs_store || pins_code) && crate::state::workspace::exists(config) {
         true => Some(crate::state::workspace::open(config).await?.1),
         false => None,
     };
@@ -143,7 +167,21 @@ pub async fn probe_directly(
     let key = store.as_ref().map_or(&unused_key, |store| &store.key);
     let egress = Egress::new(config.ca_file.as_deref())?;
     let logins = store.as_ref().map(|store| Keeper::new(store, &egress) as _);
-    let services = UpstreamServices::new(egress, logins);
+    let stored = state.servers.iter().map(|(name, record)| (name.clone(), record.code.clone()));
+    let pins = Arc::new(UnstoredPins(Mutex::new(stored.collect())));
+    for (name, pin) in &*code {
+        let mut records = pins.0.lock();
+        let record = records.entry(name.clone()).or_default();
+        // Only a lock file that the config names outranks the store.
+        if config.lock.is_some() || record.current.is_none() {
+            *record = record.replaced_by(pin.clone(), None);
+        }
+    }
+    let services = UpstreamServices {
+        logins,
+        ..UpstreamServices::new(egress, Sandbox::own_program(), Arc::clone(&pins) as _)
+    };
+    services.confiner.follow(config).await;
     let tasks = services.tasks.clone();
     let probe = async |name: &String, server| {
         let launch = Launch::declared(server, config, &|secret| secrets::open(&state, key, secret))?;
@@ -167,5 +205,26 @@ pub async fn probe_directly(
     .await;
     tasks.close();
     tasks.wait().await;
+    for (name, server) in config.servers.iter().filter(|(_, server)| server.enabled) {
+        code.remove(name);
+        let pin =
+            pins.record(name).current.filter(|_| packaged(server, config).is_ok_and(|code| code.is_some()));
+        code.extend(pin.map(|pin| (name.clone(), pin)));
+    }
     Ok(found.into_iter().collect())
+}
+
+/// Pins that last for one command.
+struct UnstoredPins(Mutex<BTreeMap<String, CodeRecord>>);
+
+#[async_trait::async_trait]
+impl Pins for UnstoredPins {
+    fn record(&self, server: &str) -> CodeRecord {
+        self.0.lock().get(server).cloned().unwrap_or_default()
+    }
+
+    async fn pin_first(&self, server: &str, found: CodePin) -> Result<CodePin, CodeError> {
+        self.0.lock().entry(server.to_owned()).or_default().current = Some(found.clone());
+        Ok(found)
+    }
 }

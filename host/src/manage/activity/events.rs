@@ -79,6 +79,7 @@ pub async fn verify_audit(context: &Context) -> ApiResult<AuditReport> {
 
 /// Includes what was recorded a moment ago. While the store cannot be written, it is still read.
 pub(crate) async fn stored_events(context: &Context, query: EventQuery) -> ApiResult<Vec<StoredEvent>> {
+    let _ = context.reach.store_pending().await;
     let _ = context.pipeline.journal.flush().await;
     Ok(context.store.events(query).await?)
 }

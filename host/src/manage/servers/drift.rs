@@ -27,9 +27,20 @@ const REASON_BYTES: usize = 1000;
 pub fn diff_server(context: &Context, name: &str) -> ApiResult<DiffView> {
     let server = servers::find_server(context, name)?;
     let pin = &server.record.pin;
+    Ok(DiffView {
+        live_digest: server.live_digest,
+        reverted: pin.has_reverted(),
+        project: server.record.differing_project.as_ref().map(|folder| folder.display().to_string()),
+        ..diff_with(&server, pin.unapproved())
+    })
+}
+
+/// How other definitions differ from a server's baseline.
+pub(super) fn diff_with(server: &Server, other: Option<&Arc<Definitions>>) -> DiffView {
+    let pin = &server.record.pin;
     let nothing = Arc::new(Definitions::empty(Revision::LEGACY));
     let approved = pin.baseline().unwrap_or(&nothing);
-    let unapproved = pin.unapproved().unwrap_or(approved);
+    let unapproved = other.unwrap_or(approved);
     let (changes, mut findings) = offload::blocking(|| {
         (
             diff(approved, unapproved, &server.lens),
@@ -48,21 +59,21 @@ pub fn diff_server(context: &Context, name: &str) -> ApiResult<DiffView> {
             .map(|change| change.name.clone())
             .collect()
     };
-    Ok(DiffView {
-        id: name.to_owned(),
+    DiffView {
+        id: server.name.to_string(),
         version: server.record.stamp.version(),
         schema_status: pin.status(),
         quarantine: QuarantineView::of(&server.record),
         baseline_digest: server.catalog.digest,
-        live_digest: server.live_digest,
-        reverted: pin.has_reverted(),
-        project: server.record.differing_project.as_ref().map(|folder| folder.display().to_string()),
+        live_digest: other.map(|other| Fingerprint::of(other, &server.lens).digest),
+        reverted: false,
+        project: None,
         added: tools(Edit::Added),
         removed: tools(Edit::Removed),
         changed: tools(Edit::Changed),
         findings,
         changes,
-    })
+    }
 }
 
 /// The definitions that the server offers now, as a lock file holds them.

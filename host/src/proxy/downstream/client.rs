@@ -60,6 +60,9 @@ impl Client {
         Ok(match upstream.isolation() {
             _ if upstream.launch.is_per_user() => IsolationKey::User(self.principal.person().into()),
             Isolation::Shared => IsolationKey::Shared,
+            Isolation::Project if self.project.is_none() && upstream.launch.is_project_optional => {
+                IsolationKey::Shared
+            }
             Isolation::Project => IsolationKey::Project {
                 folder: self.project.clone().ok_or_else(no_project)?,
                 roots: self.own_roots(upstream),

@@ -22,20 +22,20 @@ pub async fn connect(
     key: &IsolationKey,
     roots: &Arc<Mutex<Option<String>>>,
 ) -> Result<Arc<Connection>, Outage> {
-    let open = || {
+    let open = async || {
         let inbox = Inbox::new(upstream, key, roots);
         let wire = match &upstream.launch.transport {
             Transport::Http { url, headers, guard, .. } => {
                 Wire::Http(HttpWire::new(&inbox, url, headers, guard)?)
             }
-            Transport::Stdio { .. } => Wire::Child(stdio::spawn(&inbox)?),
+            Transport::Stdio(launch) => Wire::Child(Box::pin(stdio::spawn(&inbox, launch)).await?),
         };
         Ok::<_, Outage>(Connection::new(inbox, wire))
     };
     let is_old = matches!(upstream.launch.transport, Transport::Http { kind: Some(TransportKind::Sse), .. });
     let remembered = *upstream.revision.lock();
     let known = upstream.launch.protocol.or(remembered).or(is_old.then_some(Revision::LEGACY));
-    let mut connection = open()?;
+    let mut connection = open().await?;
     let hello = match (known, upstream.launch.protocol.is_some()) {
         (Some(revision), true) if !Era(revision).has_sessions() => {
             discover(&connection).await?.ok_or_else(|| speaks_no(revision))?
@@ -46,7 +46,7 @@ pub async fn connect(
                 Ok(hello) => hello,
                 Err(outage) if connection.inbox.is_closed() => return Err(outage),
                 Err(outage) => {
-                    connection = open()?;
+                    connection = open().await?;
                     discover(&connection).await.ok().flatten().ok_or(outage)?
                 }
             }
@@ -54,7 +54,7 @@ pub async fn connect(
         _ => match detect(&connection).await {
             // The question itself ends some legacy children.
             Err(_) if connection.is_child() && connection.inbox.is_closed() => {
-                connection = open()?;
+                connection = open().await?;
                 initialize(&connection, Revision::LEGACY).await?
             }
             found => found?,

@@ -1,13 +1,16 @@
 //! How to reach one server, with every variable and secret filled in.
 
+use super::ChildLaunch;
 use crate::base::config::{
     Config, ExpandError, Expansion, Isolation, OauthConfig, PROJECT, Roots, ServerConfig, TransportKind,
 };
 use crate::base::egress::Guard;
+use crate::proxy::code::{CannotPin, Packaged, engine_of};
+use crate::proxy::confinement::{SandboxSpec, SpecError};
 use base64::prelude::*;
 use callgate_core::mcp::{ClientFeature, Revision};
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 use url::Url;
 
@@ -17,6 +20,7 @@ pub struct Launch {
     pub isolation: Isolation,
     pub roots: Roots,
     pub is_given_only_the_project: bool,
+    pub is_project_optional: bool,
     /// Present if its bearer token comes from a stored login.
     pub login: Option<LoginWay>,
     pub protocol: Option<Revision>,
@@ -43,20 +47,8 @@ pub struct LoginWay {
 
 #[derive(Clone, PartialEq)]
 pub enum Transport {
-    Http {
-        url: Url,
-        headers: BTreeMap<String, String>,
-        guard: Guard,
-        kind: Option<TransportKind>,
-    },
-    Stdio {
-        command: String,
-        args: Vec<String>,
-        env: BTreeMap<String, String>,
-        cwd: Option<String>,
-        base: PathBuf,
-        probe_project: PathBuf,
-    },
+    Http { url: Url, headers: BTreeMap<String, String>, guard: Guard, kind: Option<TransportKind> },
+    Stdio(Box<ChildLaunch>),
 }
 
 impl Transport {
@@ -77,7 +69,7 @@ impl Transport {
     }
 
     fn argument_values(&self) -> impl Iterator<Item = &str> {
-        let arguments = if let Self::Stdio { args, .. } = self { args.as_slice() } else { &[] };
+        let arguments = if let Self::Stdio(child) = self { child.args.as_slice() } else { &[] };
         arguments.iter().filter_map(|word| word.rsplit('=').next())
     }
 }
@@ -88,11 +80,23 @@ pub enum LaunchError {
     Expand(#[from] ExpandError),
     #[error("its url is not valid: {0}")]
     Url(url::ParseError),
+    #[error(transparent)]
+    Sandbox(#[from] SpecError),
+    #[error(transparent)]
+    Pin(#[from] CannotPin),
+    #[error(
+        "its declared sandbox cannot be enforced, because {0} runs it; limit it by that engine's options"
+    )]
+    Engine(&'static str),
 }
 
 impl Launch {
     pub fn is_per_user(&self) -> bool {
         self.login.as_ref().is_some_and(|login| login.baseline_user.is_some())
+    }
+
+    pub fn child(&self) -> Option<&ChildLaunch> {
+        if let Transport::Stdio(child) = &self.transport { Some(child) } else { None }
     }
 
     /// For a server of the config file. `secret` opens a `${secret:NAME}`.
@@ -121,18 +125,7 @@ impl Launch {
                 let url = url.parse().map_err(LaunchError::Url)?;
                 Transport::Http { url, headers, guard: Guard::Trusted, kind: server.transport }
             }
-            (None, command) => Transport::Stdio {
-                command: expansion.text(command.as_deref().unwrap_or_default())?,
-                args: server
-                    .args
-                    .iter()
-                    .map(|argument| expansion.text(argument))
-                    .collect::<Result<_, _>>()?,
-                env,
-                cwd: server.cwd.as_ref().map(|folder| expansion.text(folder)).transpose()?,
-                base: config.source.folder().to_owned(),
-                probe_project: config.data_dir.join("empty-project"),
-            },
+            (None, _) => Transport::Stdio(Box::new(child_launch(server, config, env, &mut expansion)?)),
         };
         let mut oauth = server.oauth.clone();
         if let Some(secret) = oauth.as_mut().and_then(|oauth| oauth.client_secret.as_mut()) {
@@ -220,6 +213,7 @@ impl Launch {
         Self {
             roots: server.roots.unwrap_or_else(|| transport.default_roots()),
             is_given_only_the_project: transport.is_given_only_the_project(),
+            is_project_optional: server.is_project_optional,
             transport,
             isolation: server.isolation,
             login,
@@ -232,6 +226,36 @@ impl Launch {
             secrets,
         }
     }
+}
+
+fn child_launch(
+    server: &ServerConfig,
+    config: &Config,
+    env: BTreeMap<String, String>,
+    expansion: &mut Expansion,
+) -> Result<ChildLaunch, LaunchError> {
+    let command = expansion.text(server.command.as_deref().unwrap_or_default())?;
+    let args: Vec<_> =
+        server.args.iter().map(|argument| expansion.text(argument)).collect::<Result<_, _>>()?;
+    let cwd = server.cwd.as_ref().map(|folder| expansion.text(folder)).transpose()?;
+    let base = config.source.folder().to_owned();
+    let fixed_folder =
+        cwd.as_deref().or((server.isolation != Isolation::Project).then_some("")).map(|cwd| base.join(cwd));
+    let sandbox = match (SandboxSpec::of(server, config, expansion)?, engine_of(&command)) {
+        (Some(spec), Some(engine)) if spec.is_required => return Err(LaunchError::Engine(engine)),
+        (spec, engine) => spec.filter(|_| engine.is_none()),
+    };
+    Ok(ChildLaunch {
+        packaged: Packaged::of(&command, &args, server.pin, fixed_folder.as_deref())?,
+        data_dir: config.data_dir.clone(),
+        trial: None,
+        command,
+        args,
+        env,
+        cwd,
+        base,
+        sandbox,
+    })
 }
 
 /// A `roots/list` result that holds one folder.

@@ -1,17 +1,14 @@
-//! A server as a child process, in a process group of its own.
+//! A server as a child process: its lines in and out, and its log.
 
 use super::inbox::Inbox;
-use super::{IsolationKey, Outage, Transport};
-use crate::base::config::{BASE_ENVIRONMENT, PROJECT};
+use super::{ChildLaunch, Outage, child};
 use callgate_core::text::{cut, visible_line};
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process_group};
 use std::collections::VecDeque;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStdin, Command};
+use tokio::process::ChildStdin;
 use tokio::sync::mpsc;
 
 /// Many servers print a banner or a log line to standard output.
@@ -24,10 +21,9 @@ const GRACE: Duration = Duration::from_millis(700);
 type LastWords = Arc<Mutex<VecDeque<String>>>;
 
 /// Starts the child, and returns the way to its standard input.
-pub fn spawn(inbox: &Arc<Inbox>) -> Result<mpsc::Sender<String>, Outage> {
-    let mut child = command(inbox)?
-        .spawn()
-        .map_err(|error| Outage::not_sent("its command cannot be started").quoting(&error.to_string()))?;
+pub async fn spawn(inbox: &Arc<Inbox>, launch: &ChildLaunch) -> Result<mpsc::Sender<String>, Outage> {
+    let (mut process, watcher) = child::start(&inbox.upstream, launch, &inbox.key).await?;
+    let child = &mut process.child;
     let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
     let ((input, output), errors) = pipes.ok_or_else(|| Outage::not_sent("its pipes are missing"))?;
     let (lines, queued) = mpsc::channel(256);
@@ -36,64 +32,25 @@ pub fn spawn(inbox: &Arc<Inbox>) -> Result<mpsc::Sender<String>, Outage> {
     let last_words = LastWords::default();
     let logging = tokio::spawn(log(errors, Arc::clone(&inbox), Arc::clone(&last_words)));
     inbox.upstream.services.tasks.clone().spawn(async move {
-        let group = child.id().and_then(|id| Pid::from_raw(id as i32));
         let mut reading = std::pin::pin!(read(output, &inbox, answers));
         let fault = tokio::select! {
             fault = &mut reading => fault,
             () = write(input, queued) => None,
             // A grandchild may hold the pipe open, so its end is waited for only briefly.
-            _ = child.wait() => tokio::time::timeout(GRACE, &mut reading).await.ok().flatten(),
+            _ = process.child.wait() => tokio::time::timeout(GRACE, &mut reading).await.ok().flatten(),
             () = inbox.closed.cancelled() => None,
         };
         if let Some(fault) = fault {
             inbox.fail(fault);
         }
-        let status = reap(&mut child, group).await;
+        let status =
+            process.end(GRACE).await.map_or_else(|error| error.to_string(), |status| status.to_string());
         let _ = tokio::time::timeout(GRACE, logging).await;
-        let last_words = last_words.lock().make_contiguous().join(" | ");
-        inbox.fail(Outage::unknown(format!("its process ended ({status})")).quoting(&last_words));
+        let last_words: Vec<_> =
+            watcher.last_refusal().into_iter().chain(last_words.lock().drain(..)).collect();
+        inbox.fail(Outage::unknown(format!("its process ended ({status})")).quoting(&last_words.join(" | ")));
     });
     Ok(lines)
-}
-
-fn command(inbox: &Inbox) -> Result<Command, Outage> {
-    let Transport::Stdio { command, args, env, cwd, base, probe_project } = &inbox.upstream.launch.transport
-    else {
-        return Err(Outage::not_sent("it has no command"));
-    };
-    let real_project = inbox.upstream.probe_project.lock().clone().filter(|project| project.exists());
-    let project = match (&inbox.key, inbox.upstream.isolation()) {
-        (IsolationKey::Project { folder, .. }, _) => Some(&**folder),
-        (_, crate::base::config::Isolation::Project) if real_project.is_some() => real_project.as_deref(),
-        (_, crate::base::config::Isolation::Project) => {
-            crate::base::seal::create_private_folder(probe_project).ok().map(|()| probe_project.as_path())
-        }
-        _ => None,
-    };
-    let fill = |text: &String| {
-        text.replace(PROJECT, &project.map(|project| project.to_string_lossy()).unwrap_or_default())
-    };
-    let folder = cwd
-        .as_ref()
-        .map(|cwd| base.join(fill(cwd)))
-        .or(project.map(Into::into))
-        .or_else(|| base.exists().then(|| base.clone()));
-    // A relative path is the config's, never the project's, whose author could then run commands.
-    let program = if command.contains('/') { base.join(fill(command)) } else { command.into() };
-    let mut process = Command::new(program);
-    process.args(args.iter().map(fill)).env_clear();
-    process.envs(BASE_ENVIRONMENT.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-    process.envs(env.iter().map(|(name, value)| (name, fill(value))));
-    if let Some(folder) = folder {
-        process.current_dir(folder);
-    }
-    process
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .process_group(0)
-        .kill_on_drop(true);
-    Ok(process)
 }
 
 async fn write(mut input: ChildStdin, mut queued: mpsc::Receiver<String>) {
@@ -179,15 +136,4 @@ async fn next_line(reader: &mut BufReader<impl AsyncRead + Unpin>, limit: usize)
         .ok()
         .filter(|length| *length > 0)
         .map(|_| line)
-}
-
-/// Its input is closed by now. The whole group ends, whatever the child itself does.
-async fn reap(child: &mut Child, group: Option<Pid>) -> String {
-    let signal = |signal| group.map(|group| kill_process_group(group, signal));
-    if tokio::time::timeout(GRACE, child.wait()).await.is_err() {
-        signal(Signal::TERM);
-        let _ = tokio::time::timeout(GRACE, child.wait()).await;
-    }
-    signal(Signal::KILL);
-    child.wait().await.map_or_else(|error| error.to_string(), |status| status.to_string())
 }

@@ -28,6 +28,8 @@ pub enum EventKind {
     Result,
     /// A rescan made a skill's mode stricter.
     SkillDegraded,
+    /// A server's sandbox refused it something.
+    SandboxRefusal,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -76,6 +76,20 @@ pub enum AuditAction {
     ServerProbe,
     #[strum(serialize = "server.quarantine")]
     ServerQuarantine,
+    #[strum(serialize = "server.pin_code")]
+    ServerPinCode,
+    #[strum(serialize = "server.upgrade")]
+    ServerUpgrade,
+    #[strum(serialize = "server.rollback")]
+    ServerRollback,
+    #[strum(serialize = "server.new_host")]
+    ServerNewHost,
+    #[strum(serialize = "server.approve_host")]
+    ServerApproveHost,
+    #[strum(serialize = "server.confined")]
+    ServerConfined,
+    #[strum(serialize = "server.unconfined")]
+    ServerUnconfined,
     #[strum(serialize = "skill.add")]
     SkillAdd,
     #[strum(serialize = "skill.approve")]

@@ -8,6 +8,7 @@ use crate::base::config::{Capability, PolicyLimits, PolicyMode, Selector, Server
 use callgate_core::Millis;
 use callgate_core::approval::{Hold, TimedGrant};
 use callgate_core::baseline::{Lens, Pin};
+use callgate_core::code::CodeRecord;
 use callgate_core::digest::Digest;
 use callgate_core::globs::Globs;
 use callgate_core::skill::Skill;
@@ -72,6 +73,7 @@ tables! {
     announcements: Announcement,
     sessions: SessionRecord,
     cursors: Cursor,
+    reach: super::reach::ReachRecord,
 }
 
 impl State {
@@ -140,6 +142,11 @@ pub struct ServerRecord {
     /// The project whose process listed the definitions that wait for review.
     #[serde(default)]
     pub differing_project: Option<PathBuf>,
+    #[serde(default)]
+    pub code: CodeRecord,
+    /// The config has `sandbox = false` for it, and the audit trail says so.
+    #[serde(default)]
+    pub is_unconfined: bool,
     #[serde(default)]
     pub stamp: Stamp,
 }

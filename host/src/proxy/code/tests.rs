@@ -1,0 +1,68 @@
+use super::runners::{Installer, Packaged};
+
+fn read(line: &str) -> Result<Option<Packaged>, String> {
+    let mut words = line.split(' ').map(String::from);
+    let command = words.next().unwrap();
+    Packaged::of(&command, &words.collect::<Vec<_>>(), None, None).map_err(|error| error.to_string())
+}
+
+#[test]
+fn a_runners_package_is_told_from_its_options_and_from_the_servers_arguments() {
+    for (line, installer, request, command, rest) in [
+        ("npx -y @scope/notes@latest /srv -y", Installer::Npm, "@scope/notes@latest", None, "/srv -y"),
+        (
+            "/opt/node/bin/npx --registry http://r.example -p a --package=b tool x",
+            Installer::Npm,
+            "a b",
+            Some("tool"),
+            "x",
+        ),
+        ("npm exec --yes notes -- --port 1", Installer::Npm, "notes", None, "--port 1"),
+        ("pnpm dlx notes x", Installer::Npm, "notes", None, "x"),
+        ("uvx --with extra --python 3.12 notes==1.0 x", Installer::Uv, "notes==1.0 extra", None, "x"),
+        (
+            "uv tool run --from git+https://me:pw@g.example/a?t=1 tool x",
+            Installer::Uv,
+            "git+https://g.example/a",
+            Some("tool"),
+            "x",
+        ),
+        ("pipx run --spec notes tool x", Installer::Pip, "notes", Some("tool"), "x"),
+    ] {
+        let packaged = read(line).unwrap().unwrap();
+        let Packaged::Package(package) = &packaged else { panic!("{line}") };
+        let after: Vec<_> = line.split(' ').skip(1 + package.args_from).collect();
+        assert_eq!(
+            (package.installer, &*packaged.request(), package.command.as_deref(), &*after.join(" ")),
+            (installer, request, command, rest)
+        );
+    }
+}
+
+#[test]
+fn an_image_is_told_from_an_engines_options() {
+    for line in [
+        "docker run -i --rm -e TOKEN -v /a:/b mcp/notes serve",
+        "podman --remote run -it -eTOKEN=1 --mount=type=tmpfs,dst=/t --name x mcp/notes",
+        "docker container run -ie TOKEN --init mcp/notes -e",
+    ] {
+        assert_eq!(read(line).unwrap().unwrap().request(), "mcp/notes", "{line}");
+    }
+}
+
+#[test]
+fn local_code_is_not_pinned_and_an_unknown_option_is_no_way_around_a_pin() {
+    for line in [
+        "node server.js",
+        "npx ./server",
+        "uvx --from /srv/notes notes",
+        "uv run server.py",
+        "docker exec -i box run",
+        "docker compose run notes",
+    ] {
+        assert_eq!(read(line), Ok(None), "{line}");
+    }
+    assert!(
+        read("npx --call notes").unwrap_err().contains("`--call`; to run it unpinned, set `pin = false`")
+    );
+}

@@ -1,0 +1,142 @@
+//! Finds the files that a command runs.
+
+use super::names::is_source_file;
+use super::places::{Homes, resolved, spellings};
+use super::rules::covers;
+use std::ffi::OsString;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+const PROJECT_FILES: [&str; 2] = ["package.json", "pyproject.toml"];
+
+/// A command, with all that it is started with.
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Program {
+    pub path: PathBuf,
+    pub args: Vec<String>,
+    pub env: Vec<(OsString, OsString)>,
+    pub folder: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct OwnCode {
+    /// The program, and what interprets it.
+    pub programs: Vec<PathBuf>,
+    pub scripts: Vec<PathBuf>,
+    /// Folders of installed packages.
+    pub installations: Vec<PathBuf>,
+    /// Folders with its source files among others.
+    pub sources: Vec<PathBuf>,
+    /// What those need to read beside themselves.
+    pub support: Vec<PathBuf>,
+}
+
+impl Program {
+    pub fn variable(&self, name: &str) -> Option<&OsString> {
+        self.env.iter().rev().find_map(|(key, value)| (key == name).then_some(value))
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.env.push((name.into(), value.into()));
+    }
+
+    pub fn search_path(&self) -> Vec<PathBuf> {
+        let folders = self.variable("PATH").into_iter().flat_map(std::env::split_paths);
+        folders.filter(|folder| folder.is_absolute()).collect()
+    }
+
+    pub fn homes(&self) -> Homes {
+        Homes::of_user_and(self.variable("HOME").map(Path::new))
+    }
+
+    pub fn find(&self, command: &Path) -> Option<PathBuf> {
+        match command.components().count() {
+            1 => self.search_path().iter().map(|folder| folder.join(command)).find(|path| path.is_file()),
+            _ => Some(command.to_owned()).filter(|path| path.is_file()),
+        }
+    }
+
+    /// The files and folders that its arguments name.
+    pub fn named_paths(&self) -> Vec<PathBuf> {
+        let folder = self.folder.as_deref().unwrap_or(Path::new("/"));
+        let homes = self.homes();
+        let values =
+            self.args.iter().filter_map(|word| word.rsplit('=').next()).filter(|value| !value.is_empty());
+        let paths = values.map(|value| match value.strip_prefix("~/").zip(homes.0.last()) {
+            Some((inner, home)) => home.join(inner),
+            None => folder.join(value),
+        });
+        paths.filter(|path| path.exists()).collect()
+    }
+}
+
+impl OwnCode {
+    /// `project` is where it works, and so is not taken for its code.
+    pub fn of(program: &Program, project: Option<&Path>) -> Self {
+        let mut code = Self::default();
+        let named = program.named_paths();
+        let scripts = named.iter().filter(|path| path.is_file() && is_source_file(path));
+        code.scripts.extend(scripts.map(|script| resolved(script)));
+        if let Some(main) = program.find(&program.path) {
+            let interpreter = interpreter_of(&main).and_then(|name| program.find(&name));
+            code.scripts.extend(interpreter.as_ref().map(|_| resolved(&main)));
+            code.programs.extend([main].iter().chain(&interpreter).flat_map(|path| spellings(path)));
+        }
+        let shared = program.homes().shared();
+        let is_too_wide = |folder: &Path| shared.iter().any(|shared| covers(folder, shared));
+        let worked_in: Vec<_> =
+            named.iter().filter(|path| path.is_dir()).map(|path| resolved(path)).collect();
+        let is_worked_in = |folder: &Path| {
+            let mut folders = worked_in.iter().map(PathBuf::as_path).chain(project);
+            folders.any(|worked_in| covers(folder, worked_in))
+        };
+        for file in code.programs.iter().chain(&code.scripts) {
+            code.installations.extend(installation_of(file));
+            code.support.extend(prefix_of(file).filter(|prefix| !is_too_wide(prefix)));
+        }
+        let bases: Vec<_> = code.installations.iter().filter_map(|folder| base_interpreter(folder)).collect();
+        code.support.extend(bases.into_iter().filter(|prefix| !is_too_wide(prefix)));
+        for script in code.scripts.iter().filter(|script| installation_of(script).is_none()) {
+            let folders = || script.ancestors().skip(1).filter(|folder| !is_too_wide(folder));
+            let modules =
+                folders().map(|folder| folder.join("node_modules")).filter(|folder| folder.is_dir());
+            code.installations.extend(modules);
+            let own = folders().next().filter(|folder| !is_worked_in(folder) && !folder.ends_with("bin"));
+            code.sources.extend(own.map(Path::to_owned));
+            let root = folders().find(|folder| PROJECT_FILES.iter().any(|name| folder.join(name).exists()));
+            code.support.extend(root.or(own).map(Path::to_owned));
+        }
+        code
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.programs.iter().chain(&self.scripts)
+    }
+}
+
+/// The `node_modules` folder or the Python environment that a file is part of.
+pub fn installation_of(file: &Path) -> Option<PathBuf> {
+    let modules = file.ancestors().filter(|folder| folder.ends_with("node_modules")).last();
+    let environment = || file.ancestors().skip(2).take(4).find(|folder| folder.join("pyvenv.cfg").exists());
+    modules.or_else(environment).map(Path::to_owned)
+}
+
+/// The folder in which a runtime has its libraries.
+pub fn prefix_of(program: &Path) -> Option<PathBuf> {
+    let folder = program.parent().filter(|folder| folder.ends_with("bin") || folder.ends_with("shims"))?;
+    folder.parent().map(Path::to_owned)
+}
+
+fn base_interpreter(environment: &Path) -> Option<PathBuf> {
+    prefix_of(&environment.join("bin/python").canonicalize().ok()?)
+}
+
+fn interpreter_of(script: &Path) -> Option<PathBuf> {
+    let mut start = Vec::new();
+    std::fs::File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
+    let line =
+        String::from_utf8_lossy(start.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?).into_owned();
+    line.split_ascii_whitespace()
+        .find(|word| !word.ends_with("/env") && !word.starts_with('-'))
+        .map(PathBuf::from)
+}

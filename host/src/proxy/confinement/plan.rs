@@ -1,0 +1,138 @@
+//! Puts a sandbox's rules together from its spec, its code and the machine.
+
+use super::hosts::Others;
+use super::own_code::{OwnCode, Program};
+use super::places::{SYSTEM, all_spellings, resolved};
+use super::rules::{Access, FileRules, is_above};
+use super::surroundings::Surroundings;
+use super::{ConfineError, Job, Level, SandboxSpec};
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+
+const TEMPORARY: &str = "/tmp";
+
+/// All that the helper needs.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Plan {
+    pub has_namespaces: bool,
+    /// None only tries whether the machine can do it.
+    pub program: Option<Program>,
+    pub files: FileRules,
+    /// Each gets a new, empty file system.
+    pub fresh: Vec<PathBuf>,
+    /// Folders that are too wide to record as used.
+    pub shared: Vec<PathBuf>,
+    pub is_network_open: bool,
+    /// Without namespaces: whether it may send datagrams, which looking a name up takes.
+    pub has_datagrams: bool,
+}
+
+impl Plan {
+    /// `scratch` is its temporary folder, where it cannot have the machine's or a `/tmp` of its own.
+    pub fn of(
+        job: &Job,
+        code: &OwnCode,
+        around: &Surroundings,
+        level: Level,
+        scratch: Option<&Path>,
+    ) -> Result<Self, ConfineError> {
+        let Job { spec, project, .. } = job;
+        let mut program = job.program.clone();
+        let homes = program.homes();
+        let granted = |entries: &[String]| {
+            let check = |path: PathBuf| match resolved(&path) {
+                real if job.own.contains(&real) => Ok(real),
+                real if around.is_never_reachable(&real) => Err(ConfineError::NeverGranted(path)),
+                real if real.exists() => Ok(real),
+                _ => Err(ConfineError::Missing(path)),
+            };
+            SandboxSpec::paths(entries, project.as_deref())
+                .into_iter()
+                .map(check)
+                .collect::<Result<Vec<_>, _>>()
+        };
+        let mut read = granted(&spec.read)?;
+        let certificates =
+            ["SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"].map(|name| job.program.variable(name));
+        let certificates =
+            certificates.into_iter().flatten().map(PathBuf::from).filter(|path| path.is_absolute());
+        if spec.elsewhere == Access::None {
+            read.extend(all_spellings(homes.places(SYSTEM).chain(code.support.clone()).chain(certificates)));
+        }
+        let folders = program.named_paths().into_iter().chain(program.folder.clone()).chain(project.clone());
+        let projects: Vec<_> = folders.filter(|path| path.is_dir()).collect();
+        let is_worked_in = |folder: &&PathBuf| projects.iter().any(|project| project.starts_with(folder));
+        let mut files = FileRules {
+            elsewhere: spec.elsewhere,
+            protected: around.protected_from(code),
+            hidden: homes.hidden(),
+            socket_folders: homes.socket_folders(),
+            read_only: [homes.read_only(&program.search_path(), &projects), around.read_only.clone()]
+                .concat(),
+            own: job.own.iter().cloned().chain(scratch.map(resolved)).collect(),
+            passages: Vec::new(),
+            package: job.package.clone(),
+            code: code.files().chain(&code.installations).cloned().collect(),
+            sources: code
+                .sources
+                .iter()
+                .chain(around.sources().filter(|folder| !is_worked_in(folder)))
+                .cloned()
+                .collect(),
+            read,
+            write: granted(&spec.write)?,
+            allow: granted(&spec.allow)?,
+        };
+        let mut fresh: Vec<_> = project.iter().filter(|project| job.own.contains(project)).cloned().collect();
+        match scratch {
+            Some(folder) => program.set("TMPDIR", folder),
+            None if spec.elsewhere == Access::None && !is_granted_whole(&files, TEMPORARY) => {
+                files.passages = passages(&files, program.folder.as_deref());
+                files.own.push(TEMPORARY.into());
+                fresh.extend([TEMPORARY.into()]);
+                program.set("TMPDIR", TEMPORARY);
+            }
+            None => {}
+        }
+        if level == Level::Namespaces && spec.elsewhere != Access::Write {
+            files.own.push("/dev/shm".into());
+            fresh.push("/dev/shm".into());
+        }
+        Ok(Self {
+            has_namespaces: level == Level::Namespaces,
+            program: Some(program),
+            files,
+            fresh,
+            shared: homes.shared(),
+            is_network_open: spec.network.others == Others::Open,
+            has_datagrams: spec.network.others != Others::Refused,
+        })
+    }
+}
+
+fn is_granted_whole(files: &FileRules, folder: &str) -> bool {
+    [&files.read, &files.write, &files.allow]
+        .into_iter()
+        .flatten()
+        .any(|grant| Path::new(folder).starts_with(grant))
+}
+
+/// The entries of the machine's `/tmp` that a rule names something in.
+fn passages(files: &FileRules, folder: Option<&Path>) -> Vec<PathBuf> {
+    let lists = [
+        &files.read,
+        &files.write,
+        &files.allow,
+        &files.code,
+        &files.own,
+        &files.hidden,
+        &files.protected.never,
+    ];
+    let folder = folder.map(resolved);
+    let named = lists.into_iter().flatten().chain(&folder).chain(&files.package);
+    let inside = named.filter(|path| is_above(Path::new(TEMPORARY), path));
+    let mut passages: Vec<PathBuf> = inside.map(|path| path.iter().take(3).collect()).collect();
+    passages.sort();
+    passages.dedup();
+    passages
+}
