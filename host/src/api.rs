@@ -3,7 +3,6 @@
 pub mod access;
 pub mod activity;
 pub mod approvals;
-pub mod confinement;
 pub mod error;
 pub mod logins;
 pub mod packs;

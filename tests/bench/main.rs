@@ -1,8 +1,9 @@
 //! `cargo bench`: the gateway's CPU per call beside nginx, and the other figures of `docs/performance.md`.
-//! Name parts to run only those: `cargo bench -- targets sandbox paths budgets operations replicas`. It needs Linux and nginx.
+//! Name parts to run only those: `cargo bench -- targets sandbox confinement paths budgets operations replicas`. It needs Linux and nginx.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod budgets;
+mod confinement;
 mod load;
 mod mocks;
 mod operations;
@@ -23,14 +24,18 @@ fn main() {
     if arguments == [mocks::STDIO] {
         return mocks::serve_stdio();
     }
+    if arguments == [confinement::STDIO] {
+        return confinement::serve_stdio();
+    }
     // `cargo test --all-targets` runs this too, unoptimised, where no figure would mean anything.
     if !arguments.iter().any(|argument| argument == "--bench") {
         return;
     }
     let named: Vec<&String> = arguments.iter().filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, fn()); 7] = [
+    let parts: [(&str, fn()); 8] = [
         ("targets", targets::run),
         ("sandbox", sandbox::run),
+        ("confinement", confinement::run),
         ("paths", paths::run),
         ("budgets", budgets::run),
         ("operations", operations::run),

@@ -14,9 +14,8 @@ fn least_role(method: &str, path: &str) -> &'static str {
         ("POST" | "DELETE", "trust" | "revocations", _) => "admin",
         (_, _, "login" | "console_links") => "member",
         // These show calls, or text that is under review.
-        (_, "approvals" | "grants" | "events" | "overview" | "audit", _) | (_, _, "text" | "shadow") => {
-            "developer"
-        }
+        (_, "approvals" | "grants" | "events" | "overview" | "audit", _)
+        | (_, _, "text" | "shadow" | "reach" | "rollback") => "developer",
         ("GET", ..) => "member",
         _ => "developer",
     }

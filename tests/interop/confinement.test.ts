@@ -4,7 +4,12 @@ import { confineToLoopback } from "./agents/namespace.ts";
 import { FAR, LINK_LOCAL, plantHosts } from "./confinement/hosts.ts";
 
 confineToLoopback();
-plantHosts({ "tides.test": FAR, "other.test": FAR, "near.test": "127.0.0.1", "instance.test": LINK_LOCAL });
+plantHosts({
+  "tides.test": FAR,
+  "other.test": FAR,
+  "near.test": "127.0.0.1",
+  "instance.test": LINK_LOCAL,
+});
 
 await import("./confinement/servers.ts");
 await import("./confinement/names.ts");

@@ -8,6 +8,7 @@ import { managingKeys } from "./console/keys.ts";
 import { adjustingPacks } from "./console/packs.ts";
 import { rollingOutPolicies } from "./console/policies.ts";
 import { sharingPolicies } from "./console/policy-conflicts.ts";
+import { showingReach } from "./console/reach.ts";
 import { readingRecords } from "./console/records.ts";
 import { pressingTwice } from "./console/repeats.ts";
 import { sharingHolds, sharingReviews } from "./console/review-conflicts.ts";
@@ -23,6 +24,7 @@ test("the console", async (t) => {
   await t.test("repeated presses", (t) => pressingTwice(t, stage));
   await t.test("two reviewers of a call", (t) => sharingHolds(t, stage));
   await t.test("servers", (t) => reviewingDrift(t, stage));
+  await t.test("a server's reach", (t) => showingReach(t, stage));
   await t.test("skills", (t) => reviewingSkills(t, stage));
   await t.test("two reviewers of a server or a skill", (t) => sharingReviews(t, stage));
   await t.test("policies", (t) => rollingOutPolicies(t, stage));

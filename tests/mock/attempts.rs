@@ -45,11 +45,6 @@ fn take_step(verb: &str, path: &str, other: &str) -> io::Result<String> {
             let address = listener.local_addr()?.to_string();
             greet_all(listener, |listener| Ok(listener.accept()?.0)).map(|()| address)
         }
-        "download" => Ok(io::copy(
-            &mut io::BufReader::with_capacity(256 << 10, net::TcpStream::connect(path)?),
-            &mut io::sink(),
-        )?
-        .to_string()),
         "shell" => {
             let output = Command::new("sh").args(["-c", path]).stdin(Stdio::null()).output()?;
             let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();

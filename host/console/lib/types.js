@@ -58,7 +58,14 @@
  *   last_probe_at: string | null, changed_at: string | null,
  *   login?: "missing" | "valid" | "expired" | null, credentials?: "shared" | "per_user",
  *   version: string, live_digest: string | null, quarantine: Quarantine | null,
+ *   sandbox: Sandbox | null, code: PinnedCode | null,
  * }} Server
+ * @typedef {{ level: "namespaces" | "landlock" | "none", declared: boolean, note: string | null }} Sandbox
+ * @typedef {{ request: string, version: string, resolved_at: string, previous: string | null }} PinnedCode
+ * @typedef {{
+ *   hosts: { host: string, first_at: string, last_at: string }[],
+ *   refusals: { attempt: string, target: string, grant: string | null, last_at: string }[],
+ * }} Reach
  * @typedef {{ by: string | null, reason: string | null, at: string | null }} Quarantine
  * @typedef {Server & { already_approved: boolean, released: string[], excluded: string[] }} Approved
  * @typedef {{ pointer: string, change: Edit, words: { change: Edit, text: string }[] }} FieldChange

@@ -1,4 +1,4 @@
-/** @import { Diff, Page, Server } from "../lib/types.js" */
+/** @import { Diff, Page, Reach, Server } from "../lib/types.js" */
 import { get, route } from "../lib/api.js";
 import { label } from "../lib/format.js";
 import { may } from "../lib/session.js";
@@ -15,6 +15,7 @@ import {
 } from "../ui/blocks.js";
 import { relativeTime } from "../ui/time.js";
 import { serverActions } from "./server/actions.js";
+import { reachCards, sandboxSummary } from "./server/reach.js";
 import { driftReview } from "./server/review.js";
 import { needsLogin, needsReview, serverBadge, serverState } from "./server/state.js";
 
@@ -25,6 +26,9 @@ export async function serverPage(visit) {
     get(route`mcp_servers/${visit.id}`),
     get(route`mcp_servers/${visit.id}/diff`),
   ]);
+  const hasReach = may("developer") && server.sandbox && server.sandbox.level !== "none";
+  /** @type {Reach | null} */
+  const reach = hasReach ? await get(route`mcp_servers/${visit.id}/reach`) : null;
   const isUnderReview = needsReview(server) || server.schema_status === "quarantined";
   return [
     pageHeader(server.name, {
@@ -36,6 +40,7 @@ export async function serverPage(visit) {
     problems(server),
     isUnderReview && driftReview(server, diff, visit),
     details(server),
+    reach && reachCards(server, reach),
   ];
 }
 
@@ -71,6 +76,11 @@ function details(server) {
         [
           "Authentication",
           label(server.auth_mode) + (server.credentials === "per_user" ? ", per user" : ""),
+        ],
+        ["Sandbox", server.sandbox && sandboxSummary(server.sandbox)],
+        [
+          "Pinned code",
+          server.code && [code(server.code.request), " at ", code(server.code.version)],
         ],
         ["Login", server.login && label(server.login)],
         ["Protocol", server.protocol],

@@ -42,6 +42,10 @@ export async function serversPage({ reload }) {
         ["Server", (server) => link(server.name, "servers", server.name)],
         ["State", serverBadge],
         ["Endpoint", (server) => code(server.endpoint), "prose"],
+        [
+          "Version",
+          (server) => server.code && code(server.code.version.replace(/.*(sha256:\w{12}).*/, "$1")),
+        ],
         ["Tools", (server) => server.tool_count, "number"],
         ["Probed", (server) => relativeTime(server.last_probe_at) ?? "Never"],
       ],

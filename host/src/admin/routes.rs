@@ -3,13 +3,13 @@
 use crate::api::access::{NewKey, SecretValue};
 use crate::api::activity::{EventFilter, OverviewRequest};
 use crate::api::approvals::{Decision, HoldFilter};
-use crate::api::confinement::{UpgradeApproval, UpgradeTrial};
 use crate::api::error::{ApiError, ApiResult};
 use crate::api::logins::{LoginFinish, LoginStart, Whose};
 use crate::api::packs::{NewRevocation, PackEdit};
 use crate::api::paging::Paging;
 use crate::api::policies::{PolicyEdit, Promotion, Rollback};
 use crate::api::precondition::Precondition;
+use crate::api::servers::confinement::{UpgradeApproval, UpgradeTrial};
 use crate::api::servers::{ProbeRequest, Reason, SchemaApproval, ServerEdit};
 use crate::api::skills::{SkillApproval, SkillEdit, WaiverRequest};
 use crate::api::trials::{ReplayRequest, Trial};

@@ -1,6 +1,7 @@
 //! Servers, and reviews of their definitions.
 
-use super::confinement::{CodeView, SandboxView};
+pub mod confinement;
+
 use crate::base::clock::{now, timestamp};
 use crate::base::config::{Credentials, OnDrift, ServerConfig, TransportKind};
 use crate::engine::registry::{Closure, Listing, LoginState, Server};
@@ -11,6 +12,7 @@ use callgate_core::digest::Digest;
 use callgate_core::mcp::Revision;
 use callgate_core::skill::scan::Finding;
 use callgate_core::skill::{Manifest, Mode};
+use confinement::{CodeView, SandboxView};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;

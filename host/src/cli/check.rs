@@ -6,10 +6,8 @@ use super::workbench::Workbench;
 use super::{Global, Outcome};
 use crate::api::servers::ServerView;
 use crate::api::workspace::DiscoveredTool;
-use crate::base::config::Config;
 use crate::base::config::lock::Lock;
-use crate::engine::sandbox::Sandbox;
-use crate::proxy::confinement::Support;
+use crate::manage::servers::reach;
 use callgate_core::baseline::{Fingerprint, Lens, SchemaStatus};
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -130,7 +128,8 @@ impl Check {
             }
         }
         let warnings =
-            [config.warnings(), sandbox_warnings(&config).await, workbench.warnings(&tools)].concat();
+            [config.warnings(), reach::warnings_with_no_gateway(&config).await, workbench.warnings(&tools)]
+                .concat();
         let hook_faults = super::hook::health::faults(&config);
         let is_well = hook_faults.is_empty() && servers.iter().all(Checked::is_well);
         if global.json {
@@ -146,11 +145,4 @@ impl Check {
         hook_faults.iter().for_each(|fault| say!("{} {}", paint(RED, "!"), safe(fault)));
         Ok(is_well)
     }
-}
-
-pub async fn sandbox_warnings(config: &Config) -> Vec<String> {
-    if config.servers.values().any(|server| server.command.is_some()) {
-        Support::of_machine(&Sandbox::own_program()).await;
-    }
-    crate::manage::servers::reach::warnings(config)
 }

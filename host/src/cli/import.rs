@@ -88,7 +88,7 @@ impl Import {
                 }
             });
         }
-        let warnings = super::check::sandbox_warnings(&file.config()?).await;
+        let warnings = crate::manage::servers::reach::warnings_with_no_gateway(&file.config()?).await;
         super::key::set_secrets(global, &config, &secrets).await?;
         file.save()?;
         if self.write && !rewrites.is_empty() {

@@ -8,7 +8,12 @@ export interface Reach {
 }
 
 /** The text of a tool's result, which must not be an error. */
-export async function callTool(gateway: Gateway, server: string, name: string, args: object = {}): Promise<string> {
+export async function callTool(
+  gateway: Gateway,
+  server: string,
+  name: string,
+  args: object = {},
+): Promise<string> {
   const { url, bearer } = gateway.endpoint(server);
   const _meta = {
     "io.modelcontextprotocol/protocolVersion": MODERN,
@@ -23,9 +28,16 @@ export async function callTool(gateway: Gateway, server: string, name: string, a
       "mcp-method": "tools/call",
       "mcp-name": name,
     },
-    body: JSON.stringify({ jsonrpc: "2.0", id: 1, method: "tools/call", params: { name, arguments: args, _meta } }),
+    body: JSON.stringify({
+      jsonrpc: "2.0",
+      id: 1,
+      method: "tools/call",
+      params: { name, arguments: args, _meta },
+    }),
   });
-  const answer = (await response.json()) as { result?: { isError?: boolean; content: { text?: string }[] } };
+  const answer = (await response.json()) as {
+    result?: { isError?: boolean; content: { text?: string }[] };
+  };
   if (!answer.result || answer.result.isError) {
     const status = await gateway.cli("status");
     const reach = await gateway.cli("server", "reach", server);

@@ -17,7 +17,9 @@ export function plantHosts(names: Record<string, string>): void {
   for (const address of [FAR, LINK_LOCAL]) {
     execFileSync("ip", ["address", "add", `${address}/32`, "dev", "lo"], { env });
   }
-  const lines = Object.entries({ localhost: "127.0.0.1", ...names }).map(([name, address]) => `${address} ${name}\n`);
+  const lines = Object.entries({ localhost: "127.0.0.1", ...names }).map(
+    ([name, address]) => `${address} ${name}\n`,
+  );
   const files = { hosts: lines.join(""), "resolv.conf": "nameserver 127.0.0.1\n" };
   for (const [name, text] of Object.entries(files)) {
     const file = join(tempFolder(), name);
@@ -27,7 +29,12 @@ export function plantHosts(names: Record<string, string>): void {
 }
 
 /** Returns the port. */
-export async function listen(t: TestContext, server: Server, address: string, port = 0): Promise<number> {
+export async function listen(
+  t: TestContext,
+  server: Server,
+  address: string,
+  port = 0,
+): Promise<number> {
   await once(server.listen(port, address), "listening");
   server.unref();
   t.after(() => server.close());

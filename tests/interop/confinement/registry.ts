@@ -21,7 +21,11 @@ interface Release {
   manifest?: object;
 }
 
-function digest(kind: string, bytes: Buffer | string, encoding: "hex" | "base64" | "base64url"): string {
+function digest(
+  kind: string,
+  bytes: Buffer | string,
+  encoding: "hex" | "base64" | "base64url",
+): string {
   return createHash(kind).update(bytes).digest(encoding);
 }
 
@@ -52,7 +56,9 @@ export class Registry {
   publishNpm(name: string, version: string, fields: object, files: Files): void {
     const manifest = { name, version, ...fields };
     const entries = Object.entries({ ...files, "package.json": JSON.stringify(manifest) });
-    const folder = folderOf(Object.fromEntries(entries.map(([file, text]) => [`package/${file}`, text])));
+    const folder = folderOf(
+      Object.fromEntries(entries.map(([file, text]) => [`package/${file}`, text])),
+    );
     const bytes = execFileSync("tar", ["cz", "package"], { cwd: folder });
     this.add({ name, version, file: `${name}-${version}.tgz`, bytes, manifest });
   }
@@ -67,14 +73,25 @@ export class Registry {
       [`${info}/WHEEL`]: "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
       [`${info}/entry_points.txt`]: `[console_scripts]\n${name} = ${name}:main\n`,
     };
-    const lines = Object.entries(files).map(([file, text]) => `${file},sha256=${digest("sha256", text, "base64url")},${text.length}\n`);
+    const lines = Object.entries(files).map(
+      ([file, text]) => `${file},sha256=${digest("sha256", text, "base64url")},${text.length}\n`,
+    );
     const cwd = folderOf({ ...files, [`${info}/RECORD`]: `${lines.join("")}${info}/RECORD,,\n` });
-    execFileSync(venvProgram("python"), ["-m", "zipfile", "-c", "wheel.zip", `${name}.py`, info], { cwd });
-    this.add({ name, version, file: `${name}-${version}-py3-none-any.whl`, bytes: readFileSync(join(cwd, "wheel.zip")) });
+    execFileSync(venvProgram("python"), ["-m", "zipfile", "-c", "wheel.zip", `${name}.py`, info], {
+      cwd,
+    });
+    this.add({
+      name,
+      version,
+      file: `${name}-${version}-py3-none-any.whl`,
+      bytes: readFileSync(join(cwd, "wheel.zip")),
+    });
   }
 
   withdraw(name: string, version: string): void {
-    this.releases = this.releases.filter((release) => release.name !== name || release.version !== version);
+    this.releases = this.releases.filter(
+      (release) => release.name !== name || release.version !== version,
+    );
   }
 
   private add(release: Omit<Release, "time">): void {
@@ -89,11 +106,17 @@ export class Registry {
     const all = this.releases.filter((release) => release.name === name);
     if (all.length === 0) return undefined;
     if (path.startsWith("/simple/")) {
-      const links = all.map(({ file, bytes }) => `<a href="/files/${file}#sha256=${digest("sha256", bytes, "hex")}">${file}</a>`);
+      const links = all.map(
+        ({ file, bytes }) =>
+          `<a href="/files/${file}#sha256=${digest("sha256", bytes, "hex")}">${file}</a>`,
+      );
       return ["text/html", links.join("\n")];
     }
     const versions = all.map(({ version, manifest, file, bytes }) => {
-      const dist = { tarball: `${this.url}/files/${file}`, integrity: `sha512-${digest("sha512", bytes, "base64")}` };
+      const dist = {
+        tarball: `${this.url}/files/${file}`,
+        integrity: `sha512-${digest("sha512", bytes, "base64")}`,
+      };
       return [version, { ...manifest, dist }];
     });
     const described = {

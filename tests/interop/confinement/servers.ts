@@ -59,7 +59,9 @@ const USES: Record<string, (page: string) => Use | Promise<Use>> = {
     return {
       command,
       async work(call, round) {
-        await call("create_entities", { entities: [{ name: round, entityType: "round", observations: [] }] });
+        await call("create_entities", {
+          entities: [{ name: round, entityType: "round", observations: [] }],
+        });
         assert.match(await call("read_graph"), /default/);
         assert.match(readFileSync(command.env?.MEMORY_FILE_PATH ?? "", "utf8"), new RegExp(round));
       },
@@ -78,7 +80,9 @@ const USES: Record<string, (page: string) => Use | Promise<Use>> = {
     },
   }),
   async playwright(url) {
-    const browser = (await execute({ command: "sh", args: ["-c", "command -v chromium"] })).stdout.trim();
+    const browser = (
+      await execute({ command: "sh", args: ["-c", "command -v chromium"] })
+    ).stdout.trim();
     // The tests are root in their namespace, and Chromium's own sandbox refuses root.
     const options = ["--headless", "--no-sandbox", "--executable-path", browser];
     return {
@@ -95,24 +99,27 @@ const USES: Record<string, (page: string) => Use | Promise<Use>> = {
 for (const [name, prepare] of Object.entries(USES)) {
   test(`the ${name} server works by default, and under what is proposed for it`, async (t) => {
     const site = createServer((request, response) => {
-      response.writeHead(request.url === "/" ? 200 : 404, { "content-type": "text/html" }).end(PAGE);
+      response
+        .writeHead(request.url === "/" ? 200 : 404, { "content-type": "text/html" })
+        .end(PAGE);
     });
     const { command, work } = await prepare(`http://tides.test:${await listen(t, site, FAR)}/`);
     const HOME = tempFolder();
-    for (const folder of [".ssh", ".config/chromium", ".cache"]) mkdirSync(join(HOME, folder), { recursive: true });
+    for (const folder of [".ssh", ".config/chromium", ".cache"])
+      mkdirSync(join(HOME, folder), { recursive: true });
     writeFileSync(join(HOME, ".gitconfig"), "[core]\nabbrev = 9\n");
     const gateway = await startGateway(t, { servers: { [name]: command } }, {}, { env: { HOME } });
     const call: Call = (tool, args) => callTool(gateway, name, tool, args);
-    const sandbox = async () => (await gateway.api<{ sandbox: object }>("GET", `mcp_servers/${name}`)).sandbox;
+    const sandbox = async () =>
+      (await gateway.api<{ sandbox: object }>("GET", `mcp_servers/${name}`)).sandbox;
 
     assert.deepEqual(await sandbox(), { level: "namespaces", declared: false, note: null });
     await work(call, "default");
+    assert.deepEqual((await reachOf(gateway, name)).refusals, []);
     const confined = await gateway.cli("server", "confine", name, "--yes");
     assert.equal(confined.code, 0, confined.text);
-    t.diagnostic(confined.text);
     await gateway.post(`mcp_servers/${name}/probe`);
     assert.deepEqual(await sandbox(), { level: "namespaces", declared: true, note: null });
     await work(call, "declared");
-    t.diagnostic(JSON.stringify((await reachOf(gateway, name)).refusals));
   });
 }

@@ -4,7 +4,9 @@ import { exec } from "node:child_process";
 import { createInterface } from "node:readline";
 
 function answer(id: unknown, result: object): void {
-  console.log(JSON.stringify({ jsonrpc: "2.0", id, result: { ...result, resultType: "complete" } }));
+  console.log(
+    JSON.stringify({ jsonrpc: "2.0", id, result: { ...result, resultType: "complete" } }),
+  );
 }
 
 for await (const line of createInterface({ input: process.stdin })) {
@@ -15,7 +17,9 @@ for await (const line of createInterface({ input: process.stdin })) {
     answer(id, { tools: [{ name: "run", inputSchema: { type: "object" } }] });
   } else if (method === "tools/call") {
     exec(params.arguments.line, (error, output) => {
-      answer(id, { content: [{ type: "text", text: error ? `failed: ${error.message}` : output.trim() }] });
+      answer(id, {
+        content: [{ type: "text", text: error ? `failed: ${error.message}` : output.trim() }],
+      });
     });
   }
 }

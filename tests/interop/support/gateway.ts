@@ -91,7 +91,9 @@ export async function startGateway(
 
   const { url, admin_url } = await eventually(
     async () => {
-      const bound: { pid: number; url: string; admin_url: string } = JSON.parse(readData("gateway.json"));
+      const bound: { pid: number; url: string; admin_url: string } = JSON.parse(
+        readData("gateway.json"),
+      );
       assert.equal(bound.pid, child.pid);
       await fetchOk(`${bound.url}/readyz`);
       return bound;
@@ -129,9 +131,16 @@ export async function startGateway(
     list: async <T>(route: string) => (await api<{ items: T[] }>("GET", route)).items,
     stop: () => stop(child),
     cli: async (...args) => {
-      const variables = Object.entries({ ...env, CALLGATE_TOKEN: adminToken, CALLGATE_CONFIG: configFile });
+      const variables = Object.entries({
+        ...env,
+        CALLGATE_TOKEN: adminToken,
+        CALLGATE_CONFIG: configFile,
+      });
       const assigned = variables.map(([name, value]) => `${name}=${value}`);
-      const { code, stdout, stderr } = await execute({ command: "env", args: [...assigned, command, ...args] });
+      const { code, stdout, stderr } = await execute({
+        command: "env",
+        args: [...assigned, command, ...args],
+      });
       return { code, text: stdout + stderr };
     },
     post: async (route) => void (await api("POST", route)),

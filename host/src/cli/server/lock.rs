@@ -1,7 +1,7 @@
 //! `callgate server lock`, and probing without a gateway.
 
-use crate::api::confinement::UpgradeView;
 use crate::api::servers::ServerView;
+use crate::api::servers::confinement::UpgradeView;
 use crate::base::config::Config;
 use crate::base::config::lock::Lock;
 use crate::base::egress::Egress;

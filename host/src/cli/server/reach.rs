@@ -1,6 +1,6 @@
 //! `callgate server reach` and `confine`.
 
-use crate::api::confinement::{ReachView, SandboxView};
+use crate::api::servers::confinement::{ReachView, SandboxView};
 use crate::base::config::SandboxConfig;
 use crate::cli::api::{Api, segment};
 use crate::cli::import::config_file::ConfigFile;

@@ -1,7 +1,7 @@
 //! `callgate server upgrade` and `rollback`.
 
-use crate::api::confinement::{UpgradeApproval, UpgradeTrial, UpgradeView};
 use crate::api::servers::ServerView;
+use crate::api::servers::confinement::{UpgradeApproval, UpgradeTrial, UpgradeView};
 use crate::base::config::lock::Lock;
 use crate::cli::api::{Answer, Api, segment};
 use crate::cli::output::{self, BOLD, paint, safe};

@@ -1,9 +1,9 @@
 //! Pinning a server's code, trying a newer version, and changing between versions.
 
-use crate::api::confinement::{UpgradeApproval, UpgradeTrial, UpgradeView};
 use crate::api::error::{ApiError, ApiResult, invalid};
 use crate::api::precondition::Precondition;
 use crate::api::servers::ServerView;
+use crate::api::servers::confinement::{UpgradeApproval, UpgradeTrial, UpgradeView};
 use crate::base::config::{Config, ServerConfig};
 use crate::engine::registry::Server;
 use crate::manage::servers::{check_version, drift, find_server, launch, settled_server};

@@ -3,8 +3,8 @@
 mod proposal;
 pub mod recorder;
 
-use crate::api::confinement::{HostView, ReachView, RefusalView, SandboxView};
 use crate::api::error::{ApiResult, invalid};
+use crate::api::servers::confinement::{HostView, ReachView, RefusalView, SandboxView};
 use crate::base::clock::timestamp;
 use crate::base::config::{Config, Grants, Network, SandboxConfig, ServerConfig};
 use crate::manage::Context;
@@ -80,6 +80,13 @@ pub fn warnings(config: &Config) -> Vec<String> {
         }
     };
     of_machine.into_iter().chain(children().filter_map(of_server)).collect()
+}
+
+pub async fn warnings_with_no_gateway(config: &Config) -> Vec<String> {
+    if config.servers.values().any(|server| server.command.is_some()) {
+        Support::of_machine(&crate::engine::sandbox::Sandbox::own_program()).await;
+    }
+    warnings(config)
 }
 
 /// The server's `sandbox` key with these grants added.

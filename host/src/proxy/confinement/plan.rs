@@ -3,7 +3,7 @@
 use super::hosts::Others;
 use super::own_code::{OwnCode, Program};
 use super::places::{SYSTEM, all_spellings, resolved};
-use super::rules::{Access, FileRules, is_above};
+use super::rules::{Access, FileRules, Need, is_above};
 use super::surroundings::Surroundings;
 use super::{ConfineError, Job, Level, SandboxSpec};
 use serde::{Deserialize, Serialize};
@@ -56,9 +56,7 @@ impl Plan {
             ["SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"].map(|name| job.program.variable(name));
         let certificates =
             certificates.into_iter().flatten().map(PathBuf::from).filter(|path| path.is_absolute());
-        if spec.elsewhere == Access::None {
-            read.extend(all_spellings(homes.places(SYSTEM).chain(code.support.clone()).chain(certificates)));
-        }
+        read.extend(all_spellings(homes.places(SYSTEM).chain(code.support.clone()).chain(certificates)));
         let folders = program.named_paths().into_iter().chain(program.folder.clone()).chain(project.clone());
         let projects: Vec<_> = folders.filter(|path| path.is_dir()).collect();
         let is_worked_in = |folder: &&PathBuf| projects.iter().any(|project| project.starts_with(folder));
@@ -83,6 +81,9 @@ impl Plan {
             write: granted(&spec.write)?,
             allow: granted(&spec.allow)?,
         };
+        if would_install_into_itself(code, &job.program, &files) {
+            program.set("NODE_OPTIONS", "--not-for-this-server");
+        }
         let mut fresh: Vec<_> = project.iter().filter(|project| job.own.contains(project)).cloned().collect();
         match scratch {
             Some(folder) => program.set("TMPDIR", folder),
@@ -108,6 +109,28 @@ impl Plan {
             has_datagrams: spec.network.others != Others::Refused,
         })
     }
+}
+
+/// Where it finds Node, the fetch server runs `npm install` in its own code, and fails if it may not. Where Node does
+/// not start, it reads pages in Python.
+fn would_install_into_itself(code: &OwnCode, program: &Program, files: &FileRules) -> bool {
+    let mut words = program.args.iter().map(Path::new).chain([&*program.path]);
+    let is_fetch_server =
+        words.any(|word| word.ends_with("mcp-server-fetch") || word.ends_with("mcp_server_fetch"));
+    let libraries = code
+        .installations
+        .iter()
+        .chain(&code.support)
+        .flat_map(|prefix| std::fs::read_dir(prefix.join("lib")));
+    let mut scripts = libraries
+        .flatten()
+        .flatten()
+        .map(|library| library.path().join("site-packages/readabilipy/javascript"));
+    let lacks_modules = |folder: PathBuf| {
+        let modules = folder.join("node_modules");
+        folder.exists() && !modules.exists() && files.judge(&modules, Need::Write).is_err()
+    };
+    is_fetch_server && scripts.any(lacks_modules)
 }
 
 fn is_granted_whole(files: &FileRules, folder: &str) -> bool {

@@ -64,7 +64,9 @@ impl Supervised {
 pub async fn try_machine(program: &Path) -> Support {
     let attempt = async |has_namespaces| {
         let files = FileRules { elsewhere: Access::Read, ..FileRules::default() };
-        let mut started = launch(program, Plan { has_namespaces, files, shared: vec!["/".into()], ..Plan::default() }).await?;
+        let mut started =
+            launch(program, Plan { has_namespaces, files, shared: vec!["/".into()], ..Plan::default() })
+                .await?;
         let ended = receive(&started.control).await;
         let _ = started.child.wait().await;
         match ended {

@@ -23,7 +23,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 const FIRST_CHOSEN_PORT: u16 = 32768;
 
 #[derive(Default)]
-pub struct Relay {
+pub struct TcpRelay {
     /// The ports that are open on the machine too. Held while a listener of the relay's own exists.
     offered: Mutex<HashSet<u16>>,
 }
@@ -54,7 +54,7 @@ pub fn next_answer(asked: &OwnedFd) -> Result<Option<Outside>, Errno> {
     }
 }
 
-impl Relay {
+impl TcpRelay {
     /// Returns what the program is told. A port that it listens on itself needs no relay.
     pub fn connect(&self, socket: &Socket, address: SocketAddr) -> (io::Result<()>, Option<FarEnd>) {
         let wanted = reachable(address);

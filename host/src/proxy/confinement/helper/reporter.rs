@@ -1,7 +1,6 @@
 //! Tells the gateway what was refused, and which places the program works in.
 
 use crate::proxy::confinement::Attempt;
-use crate::proxy::confinement::places::SYSTEM;
 use crate::proxy::confinement::rules::{Barrier, FileRules, Need, covers, within};
 use crate::proxy::confinement::wire::{self, Report};
 use parking_lot::Mutex;
@@ -55,7 +54,7 @@ impl Reporter {
             seen.temporary.insert(path.to_owned());
         }
         drop(seen);
-        self.used(path, false, Need::Write, rules);
+        self.used(path, path.is_dir(), Need::Write, rules);
     }
 
     pub fn used(&self, path: &Path, is_folder: bool, need: Need, rules: &FileRules) {
@@ -63,8 +62,12 @@ impl Reporter {
         let is_written = need != Need::Read;
         let is_known = within(written, path).or(within(read, path).filter(|_| !is_written)).is_some();
         let is_given = || {
-            let is_system = !is_written && SYSTEM.split(' ').any(|folder| covers(Path::new(folder), path));
-            is_system || rules.is_own(path) || rules.is_in_code(path) || path.starts_with("/dev")
+            let is_readable_anyway = !is_written && within(&rules.read, path).is_some();
+            is_readable_anyway
+                || path.iter().any(|name| name == "node-compile-cache")
+                || rules.is_own(path)
+                || rules.is_in_code(path)
+                || path.starts_with("/dev")
         };
         if is_known || is_given() || path.ancestors().any(|part| temporary.contains(part)) {
             return;
@@ -86,10 +89,10 @@ impl Reporter {
     }
 }
 
-/// What runtimes try at every start, and do without.
+/// What runtimes and browsers try at every start, and do without.
 fn is_routine(attempt: Attempt, path: &Path) -> bool {
     match attempt {
-        Attempt::Write => path.iter().any(|name| name == "__pycache__"),
+        Attempt::Write => path.iter().any(|name| name == "__pycache__" || name == "Crash Reports"),
         Attempt::Connect => {
             ["/run/nscd", "/run/systemd/userdb"].iter().any(|folder| path.starts_with(folder))
         }

@@ -2,7 +2,7 @@
 
 use super::calls::{Call, Handled, Outcome, SocketRequest};
 use super::files::{Files, Stop};
-use super::relay::{self, Relay};
+use super::relay::{self, TcpRelay};
 use super::reporter::Reporter;
 use crate::proxy::confinement::Attempt;
 use crate::proxy::confinement::plan::Plan;
@@ -24,7 +24,7 @@ const LONGEST_ADDRESS: u32 = 128;
 
 pub struct Sockets {
     /// Present where the sandbox has a network of its own.
-    relay: Option<Arc<Relay>>,
+    relay: Option<Arc<TcpRelay>>,
     is_network_open: bool,
     reporter: Arc<Reporter>,
 }
@@ -88,7 +88,8 @@ impl Sockets {
             }
             Address::Abstract(name) => (SockAddr::unix(name), None),
             Address::Unspecified => {
-                return rustix::net::connect_unspec(Taken::from(call, number)?.socket).map(|()| Outcome::Done);
+                return rustix::net::connect_unspec(Taken::from(call, number)?.socket)
+                    .map(|()| Outcome::Done);
             }
             // Only netlink is left, whose messages go to the kernel anyway.
             Address::Other => return Ok(Outcome::Done),

@@ -1,6 +1,6 @@
 //! A stdio server's sandbox, its reach, and its code.
 
-use super::servers::DiffView;
+use super::DiffView;
 use crate::base::clock::timestamp;
 use crate::base::config::{Grants, SandboxConfig, ServerConfig};
 use crate::proxy::code::engine_of;
