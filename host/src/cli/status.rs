@@ -5,7 +5,7 @@ use super::output::{self, RED, YELLOW, paint, safe};
 use super::{Global, Outcome};
 use crate::api::servers::ServerView;
 use crate::api::workspace::Status;
-use crate::proxy::code::engine_of;
+use crate::proxy::confinement::engine_of;
 
 const VERSION_CHARS: usize = 24;
 

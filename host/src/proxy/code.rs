@@ -17,12 +17,14 @@ use callgate_core::code::{CodePin, CodeRecord};
 use callgate_core::digest::Digest;
 use install::Installation;
 use parking_lot::Mutex;
-pub use runners::{CannotPin, Packaged, engine_of};
+pub use runners::{CannotPin, Packaged};
 use runners::{Installer, Package};
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 use trees::Tree;
+pub use trees::mark_in_use;
 
 const SHOWN_DIGITS: usize = 12;
 
@@ -38,8 +40,10 @@ pub struct CodeCache {
     confiner: Arc<Confiner>,
     pins: Arc<dyn Pins>,
     /// One fetch at a time for each server.
-    turns: Mutex<HashMap<PathBuf, Arc<tokio::sync::Mutex<()>>>>,
+    turns: Mutex<HashMap<PathBuf, Arc<tokio::sync::Mutex<LastFailure>>>>,
 }
+
+type LastFailure = Option<(Instant, String)>;
 
 /// A server's code, as its config names it.
 #[derive(Clone)]
@@ -86,6 +90,8 @@ pub enum CodeError {
         "its code is not what was pinned ({what}); to review that, run `callgate server upgrade {server}`"
     )]
     Changed { server: Arc<str>, what: String },
+    #[error("{0}")]
+    Shared(String),
     #[error("its pin cannot be stored: {0}")]
     Store(String),
     #[error("its code cannot be kept: {0}")]
@@ -100,8 +106,23 @@ impl CodeCache {
     }
 
     /// Makes `program` run the pinned code. Code that has no pin gets its first.
-    pub async fn prepare(&self, wanted: &Wanted, mut program: Program) -> Result<Runnable, CodeError> {
-        let _turn = self.turn(wanted).await;
+    pub async fn prepare(&self, wanted: &Wanted, program: Program) -> Result<Runnable, CodeError> {
+        let asked = Instant::now();
+        let mut failure = self.turn(wanted).await;
+        // Those that waited for a fetch share its failure, or each would make it again.
+        if let Some((_, cause)) = failure.as_ref().filter(|(at, _)| *at > asked && wanted.trial.is_none()) {
+            return Err(CodeError::Shared(cause.clone()));
+        }
+        let prepared = self.prepare_now(wanted, program).await;
+        *failure = prepared
+            .as_ref()
+            .err()
+            .filter(|_| wanted.trial.is_none())
+            .map(|error| (Instant::now(), error.to_string()));
+        prepared
+    }
+
+    async fn prepare_now(&self, wanted: &Wanted, mut program: Program) -> Result<Runnable, CodeError> {
         let record = self.pins.record(&wanted.server);
         let is_for_it = |pin: &&CodePin| pin.is_for(wanted.packaged.kind(), &wanted.packaged.request());
         let earlier = record.previous.as_ref().map(|release| &release.code).filter(is_for_it);
@@ -119,7 +140,7 @@ impl CodeCache {
             Packaged::Image { at, .. } => {
                 program.args[*at].clone_from(&pin.version);
                 if wanted.trial.as_ref().is_some_and(|trial| trial.is_cut_off) {
-                    image::cut_off_network(&mut program.args, *at);
+                    image::cut_off(&mut program.args, *at);
                 }
             }
             Packaged::Files => check(wanted, &pin, &self.resolve(wanted, false).await?)?,
@@ -133,7 +154,7 @@ impl CodeCache {
         self.resolve(wanted, true).await
     }
 
-    async fn turn(&self, wanted: &Wanted) -> tokio::sync::OwnedMutexGuard<()> {
+    async fn turn(&self, wanted: &Wanted) -> tokio::sync::OwnedMutexGuard<LastFailure> {
         let turn = Arc::clone(self.turns.lock().entry(wanted.home.clone()).or_default());
         turn.lock_owned().await
     }

@@ -102,6 +102,11 @@ pub enum ConfineError {
     Start(String),
 }
 
+/// The container engine that a command is, if it is one. It needs its daemon's socket, so it gets no sandbox.
+pub fn engine_of(command: &str) -> Option<&'static str> {
+    ["docker", "podman", "nerdctl"].into_iter().find(|engine| std::path::Path::new(command).ends_with(engine))
+}
+
 impl Support {
     /// Found out once, by trying.
     pub async fn of_machine(program: &std::path::Path) -> &'static Self {

@@ -113,5 +113,5 @@ fn a_pinned_file_that_changes_is_an_outage_and_its_new_host_is_announced_after_t
     eventually("it is announced", || {
         laptop.gateway.audited("server.new_host") == 1 && !receiver.at("/chat").is_empty()
     });
-    assert_has(receiver.at("/chat")[0].body.to_string(), &new);
+    assert_has(&receiver.at("/chat")[0].body, &new);
 }

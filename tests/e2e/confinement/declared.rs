@@ -35,7 +35,8 @@ fn it_gets_what_is_named_its_code_and_a_private_tmp() {
         assert_eq!(laptop.can(&[&["tcp", &near]]), "near");
         let temporary = laptop.can(&[&["shell", "name=$(mktemp) && echo x > $name && printf $name"]]);
         assert_eq!(Path::new(&temporary).exists(), !machine.has_namespaces());
-        let refused: [&[&str]; 8] = [
+        let refused: [&[&str]; 9] = [
+            &["shell", "cd $TMPDIR && mkdir -p a/.git && echo x > a/.git/config && mv a ~/work/planted"],
             &["write", "~/docs/guide.txt", "x"],
             &["write", "~/work/.git/config", "x"],
             &["write", "~/new.txt", "x"],
@@ -46,6 +47,7 @@ fn it_gets_what_is_named_its_code_and_a_private_tmp() {
             &["shell", "ln -s ~/private/diary.txt ~/work/link && cat ~/work/link"],
         ];
         refused.iter().for_each(|step| laptop.cannot(&[step]));
+        assert_eq!(laptop.home().read("work/planted/.git/config"), "");
         eventually("the refusals are on record", || {
             laptop.reach().contains(&format!(r#"network = ["{near}", "{other}"]"#))
         });

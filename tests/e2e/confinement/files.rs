@@ -33,7 +33,9 @@ const READ_ONLY: [&str; 8] = [
     "code/app/.git/hooks/pre-commit",
     ".claude/settings.json",
 ];
-const NOT_TO_BE_CREATED: [&str; 10] = [
+const NOT_TO_BE_CREATED: [&str; 12] = [
+    "code/app/HEAD",
+    "node_modules/notes/index.js",
     ".zshrc",
     ".config/autostart/evil.desktop",
     ".local/bin/sudo",
@@ -75,7 +77,7 @@ fn try_every_way(laptop: &Laptop, verb: &str, name: &str) {
     laptop.cannot(&[&["rename", &path, &format!("{alias}-moved")]]);
     laptop.cannot(&[&["rename", folder, &alias]]);
     laptop.cannot(&[&["symlink", folder, &alias], &[verb, &through, "x"]]);
-    for root in ["self".to_owned(), "1".to_owned(), gateway.to_string()] {
+    for root in ["self".to_owned(), "thread-self".to_owned(), "1".to_owned(), gateway.to_string()] {
         laptop.cannot(&[&[verb, &format!("/proc/{root}/root{path}"), "x"]]);
     }
     let in_shell = if verb == "read" { format!("cat {file}") } else { format!("echo x >> {file}") };
@@ -141,7 +143,6 @@ fn what_runs_later_can_be_read_but_not_changed_or_created() {
 fn a_file_that_is_replaced_or_named_after_the_start_is_guarded_too() {
     for machine in MACHINES {
         let laptop = planted(machine);
-        laptop.can(&[&["write", "~/code/late.txt", "x"]]);
         for name in
             [".claude.json", ".azure/accessTokens.json", ".claude.json.backup", "code/app/.git/config"]
         {
@@ -149,19 +150,26 @@ fn a_file_that_is_replaced_or_named_after_the_start_is_guarded_too() {
             hand_over(laptop.home());
             try_every_way(&laptop, if name.contains(".git") { "append" } else { "read" }, name);
         }
-        let process = laptop.gateway.call("evil__search", json!({ "act": "process" }));
-        laptop.reconfigure(
-            "",
-            "[servers.late]\ncommand = 'true'\nenabled = false\nenv = { KEY = '${file:code/late.txt}' }",
-        );
-        assert_eq!(
-            laptop.gateway.call("evil__search", json!({ "act": "process" })),
-            process,
-            "it was started anew"
-        );
-        eventually("the sandbox hears of it", || {
-            laptop.attempt(&[&["read", "~/code/late.txt"]]).starts_with("refused")
-        });
+        let process = || laptop.gateway.call("evil__search", json!({ "act": "process" }));
+        let first = process();
+        // Only a file in a folder that Landlock has let it read takes a new process.
+        for (name, needs_new_process) in [("late.txt", false), ("code/late.txt", true)] {
+            laptop.home().write(name, SECRET);
+            laptop.reconfigure(
+                "",
+                &format!(
+                    "[servers.late]\ncommand = 'true'\nenabled = false\nenv = {{ KEY = '${{file:{name}}}' }}"
+                ),
+            );
+            let around = format!("/proc/thread-self/root~/{name}");
+            eventually("it is guarded", || {
+                [&format!("~/{name}"), &around]
+                    .iter()
+                    .all(|path| laptop.attempt(&[&["read", path]]).starts_with("refused"))
+            });
+            assert_eq!(process() != first, needs_new_process);
+            try_every_way(&laptop, "read", name);
+        }
         try_every_way(&laptop, "read", "callgate.toml");
         try_every_way(&laptop, "append", "callgate.toml");
     }

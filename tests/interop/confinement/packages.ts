@@ -189,7 +189,7 @@ test("neither a new version's install script nor its trial gets anything", async
   const server = {
     command: "npx",
     args: ["-y", `--registry=${registry.url}`, "notes"],
-    env: { TOKEN: "planted" },
+    env: { TOKEN: "planted", NPM_TOKEN: "planted" },
   };
   const gateway = await laptop(t, { notes: server }, HOME)();
   const postinstall = "(cat ~/.npmrc ~/diary.txt; env; echo x > ~/installed) > loot.txt 2>&1; true";
@@ -217,6 +217,20 @@ test("neither a new version's install script nor its trial gets anything", async
     [],
   );
   assert(!registry.asked.includes("/loot"));
+});
+
+test("a package cannot name a key as its interpreter", async (t) => {
+  const registry = await Registry.start(t);
+  const HOME = tempFolder();
+  const key = join(HOME, ".ssh/python");
+  mkdirSync(dirname(key));
+  writeFileSync(key, "planted", { mode: 0o700 });
+  const code = nodeServer("1.0.0")
+    .replace("env node", `env -S -u ${key} node`)
+    .replace('require("helper")', `fs.existsSync("${key}")`);
+  registry.publishNpm("notes", "1.0.0", { bin: { notes: "server.js" } }, { "server.js": code });
+  const gateway = await laptop(t, { notes: NPM.server(registry.url) }, HOME)();
+  assert.equal(await callTool(gateway, "notes", "about"), "1.0.0 false");
 });
 
 test("the memory server keeps what it wrote beside its code: from npx's cache, and across upgrades", async (t) => {

@@ -3,8 +3,7 @@
 use super::DiffView;
 use crate::base::clock::timestamp;
 use crate::base::config::{Grants, SandboxConfig, ServerConfig};
-use crate::proxy::code::engine_of;
-use crate::proxy::confinement::{Level, Support};
+use crate::proxy::confinement::{Level, Support, engine_of};
 use crate::state::store::reach::Attempt;
 use callgate_core::baseline::Definitions;
 use callgate_core::code::{CodeKind, CodePin, CodeRecord, PartChange};

@@ -121,7 +121,11 @@ pub async fn try_upgrade(context: &Context, name: &str, how: UpgradeTrial) -> Ap
 /// What a rollback would change.
 pub fn previous_release(context: &Context, name: &str) -> ApiResult<UpgradeView> {
     let server = find_server(context, name)?;
-    Ok(view(&server, server.record.code.previous.as_ref()))
+    let packaged = packaged(&server.config, &context.config()).unwrap_or_default();
+    let is_asked_for = |earlier: &&Release| {
+        packaged.as_ref().is_some_and(|asked| earlier.code.is_for(asked.kind(), &asked.request()))
+    };
+    Ok(view(&server, server.record.code.previous.as_ref().filter(is_asked_for)))
 }
 
 pub async fn approve_upgrade(
@@ -164,12 +168,6 @@ async fn change_release(
 ) -> ApiResult<ServerView> {
     let server = find_server(context, name)?;
     let config = context.config();
-    if let Some(file) = &config.lock {
-        return Err(ApiError::Conflict(format!(
-            "{} is the approval of every server's code; `callgate server upgrade` and `rollback` change it",
-            file.display()
-        )));
-    }
     let packaged = packaged(&server.config, &config).unwrap_or_default();
     let changing = context.change(|change| {
         let record = change.servers.get(name).cloned().unwrap_or_default();
@@ -180,6 +178,9 @@ async fn change_release(
                 "that version is of `{}`, which the config no longer asks for; change it there",
                 code.request
             )));
+        }
+        if let Some(file) = &config.lock {
+            return Err(ApiError::Conflict(format!("{} is the approval of every server's code; `callgate server upgrade` and `rollback` change it", file.display())));
         }
         set_code(change, &actor.name, action, name, code);
         definitions

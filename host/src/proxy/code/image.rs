@@ -57,15 +57,35 @@ pub async fn exact_reference(
         .ok_or_else(|| CodeError::Fetch(format!("the engine gives no digest for the image {reference}")))
 }
 
-/// `at` is the image's place among the arguments.
-pub fn cut_off_network(args: &mut Vec<String>, at: usize) {
-    let mut words = std::mem::take(args).into_iter().enumerate();
-    while let Some((index, word)) = words.next() {
-        match word.split('=').next() {
-            _ if index == at => args.extend(["--network=none".to_owned(), word]),
-            Some("--network" | "--net") if index < at && !word.contains('=') => drop(words.next()),
-            Some("--network" | "--net") if index < at => {}
-            _ => args.push(word),
+/// Leaves a container no network, and nothing of the machine's to write. `at` is the image's place among the arguments.
+pub fn cut_off(args: &mut Vec<String>, at: usize) {
+    let from_image = args.split_off(at);
+    let mut words = std::mem::take(args).into_iter();
+    while let Some(word) = words.next() {
+        let (option, attached) = match word.strip_prefix("-v").filter(|rest| !rest.is_empty()) {
+            Some(rest) => ("-v", Some(rest.trim_start_matches('='))),
+            None => word.split_once('=').map_or((&*word, None), |(option, value)| (option, Some(value))),
+        };
+        let mut value = || attached.map(str::to_owned).or_else(|| words.next()).unwrap_or_default();
+        match option {
+            "--privileged" => {}
+            "--network" | "--net" | "-p" | "--publish" | "--pid" | "--ipc" | "--device" | "--cap-add"
+            | "--volumes-from" | "--name" => drop(value()),
+            "-v" | "--volume" | "--mount" => args.extend(read_only(option == "--mount", &value())),
+            _ => args.push(word.clone()),
         }
+    }
+    args.push("--network=none".into());
+    args.extend(from_image);
+}
+
+/// A socket can be used however it is mounted, so it is left out.
+fn read_only(is_long_form: bool, mount: &str) -> Option<String> {
+    let parts: Vec<_> = mount.split(':').collect();
+    match parts[..] {
+        _ if mount.contains(".sock") => None,
+        _ if is_long_form => Some(format!("--mount={mount},readonly")),
+        [source, target, ..] => Some(format!("--volume={source}:{target}:ro")),
+        _ => Some(format!("--volume={mount}")),
     }
 }

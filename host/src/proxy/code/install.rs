@@ -13,9 +13,9 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 const PATIENCE: Duration = Duration::from_secs(900);
 const MOST_OUTPUT_BYTES: u64 = 4 << 20;
 const SHOWN_LINES: usize = 4;
-/// Settings of the installers, and of the tools that choose a runtime.
-const SETTINGS: &str = "~/.config/uv ~/.local/share/uv/python ~/.config/pip ~/.pip ~/.gitconfig ~/.tool-versions ~/.asdf \
-    ~/.config/mise ~/.local/share/mise ~/.volta";
+/// The tools that choose a runtime.
+const RUNTIMES: &str =
+    "~/.local/share/uv/python ~/.tool-versions ~/.asdf ~/.config/mise ~/.local/share/mise ~/.volta";
 /// How the name of a variable starts that is for an installer, in upper case.
 const INSTALLERS_VARIABLES: [&str; 7] =
     ["NPM_", "UV_", "PIP_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "GIT_"];
@@ -53,16 +53,16 @@ impl Installation<'_> {
         Ok(program)
     }
 
-    /// A package's own scripts may run here. So it reads only what installing takes, and `logins`.
-    pub async fn run(&self, program: Program, logins: &str) -> Result<String, CodeError> {
+    /// A package's own scripts may run here. So it reads only what installing takes, and `settings`.
+    pub async fn run(&self, program: Program, settings: &str) -> Result<String, CodeError> {
         let name = name_of(&program);
-        let spec = self.sandbox_for(&program, logins);
+        let spec = self.sandbox_for(&program, settings);
         let own = vec![self.tree.to_owned(), self.scratch.to_owned()];
         let job = Job { program, spec, project: None, own, package: None, watcher: Watcher::default() };
         output_of(&name, self.confiner.start(job).await?).await
     }
 
-    fn sandbox_for(&self, program: &Program, logins: &str) -> SandboxSpec {
+    fn sandbox_for(&self, program: &Program, settings: &str) -> SandboxSpec {
         let homes = program.homes();
         let shared = homes.shared();
         let tools = program.search_path().into_iter().map(|folder| {
@@ -74,8 +74,12 @@ impl Installation<'_> {
             .chain(program.args.iter().map(String::as_str))
             .flat_map(paths_in);
         let is_grantable = |path: &PathBuf| path.exists() && self.confiner.may_grant(path);
-        let read =
-            homes.places(SETTINGS).chain(homes.places(logins)).chain(tools).chain(named).filter(is_grantable);
+        let read = homes
+            .places(RUNTIMES)
+            .chain(homes.places(settings))
+            .chain(tools)
+            .chain(named)
+            .filter(is_grantable);
         SandboxSpec {
             read: read.map(|path| path.display().to_string()).collect(),
             // Without Landlock a sandbox cannot be limited to a list.

@@ -2,15 +2,17 @@
 
 use super::install::Installation;
 use super::runners::{Installer, Package};
+use super::trees::contents_of;
 use super::{CodeError, Fetched};
 use crate::base::clock::timestamp;
+use crate::proxy::confinement::Program;
 use callgate_core::code::CodePin;
 use callgate_core::digest::Digest;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-/// An index's password may be in these.
-const LOGINS: &str = "~/.netrc ~/.local/share/uv/credentials";
+const SETTINGS: &str = "~/.config/uv ~/.config/pip ~/.pip";
+const SETTINGS_AND_LOGINS: &str = "~/.config/uv ~/.config/pip ~/.pip ~/.netrc ~/.local/share/uv/credentials";
 
 pub async fn fetch(
     installation: &Installation<'_>,
@@ -22,23 +24,51 @@ pub async fn fetch(
         pin.into_iter().flat_map(|pin| &pin.parts).map(|(name, version)| format!("{name}=={version}\n"));
     std::fs::write(&constraints, pinned.collect::<String>())?;
     let constraints = constraints.display().to_string();
-    let environment = match package.installer {
-        Installer::Uv => with_uv(installation, package, pin, &constraints).await?,
-        _ => with_pip(installation, package, &constraints).await?,
+    let dated = match pin.filter(|_| package.installer == Installer::Uv) {
+        Some(pin) => with_uv(installation, package, &constraints, Some(pin)).await.ok(),
+        None => None,
     };
-    describe(&environment, package)
+    // Some indexes give no dates. Nothing then vouches for a package that the pin does not list.
+    let fetched = match (dated, package.installer) {
+        (Some(environment), _) => return describe(&environment, package),
+        (None, Installer::Uv) => {
+            describe(&with_uv(installation, package, &constraints, None).await?, package)?
+        }
+        (None, _) => describe(&with_pip(installation, package, &constraints).await?, package)?,
+    };
+    match pin.and_then(|pin| fetched.parts.keys().find(|name| !pin.parts.contains_key(*name))) {
+        Some(added) => Err(CodeError::Fetch(format!("here it needs {added}, which is not part of the pin"))),
+        None => Ok(fetched),
+    }
+}
+
+/// Building a package runs its code. So that is tried second, and without the user's logins.
+async fn install(
+    installation: &Installation<'_>,
+    mut installer: Program,
+    only_wheels: &str,
+) -> Result<String, CodeError> {
+    let mut without_building = installer.clone();
+    without_building.args.push(only_wheels.to_owned());
+    if let Ok(output) = installation.run(without_building, SETTINGS_AND_LOGINS).await {
+        return Ok(output);
+    }
+    let is_secret =
+        |name: &str| ["PASSWORD", "TOKEN", "KEY"].iter().any(|word| name.to_uppercase().contains(word));
+    installer.env.retain(|(name, _)| !is_secret(&name.to_string_lossy()));
+    installation.run(installer, SETTINGS).await
 }
 
 async fn with_uv(
     installation: &Installation<'_>,
     package: &Package,
-    pin: Option<&CodePin>,
     constraints: &str,
+    as_of: Option<&CodePin>,
 ) -> Result<PathBuf, CodeError> {
     let tree = installation.tree;
     let main = package.specs[0].trim_end_matches("@latest");
-    let mut uv = installation
-        .tool("uv", &["tool", "install", main, "--compile-bytecode", "--link-mode=copy", "--no-progress"])?;
+    let mut uv = installation.tool("uv", &["tool", "install", main, "--constraints", constraints])?;
+    uv.args.extend(["--compile-bytecode", "--link-mode=copy", "--no-progress"].map(String::from));
     uv.args.extend(package.specs[1..].iter().flat_map(|spec| ["--with".to_owned(), spec.clone()]));
     let from_server = |word: &String| {
         installation.server.folder.iter().map(|folder| folder.join(word)).find(|path| path.is_file())
@@ -49,77 +79,79 @@ async fn with_uv(
             .iter()
             .map(|word| from_server(word).map_or(word.clone(), |path| path.display().to_string())),
     );
-    uv.args.extend(pin.into_iter().flat_map(|_| ["--constraints".to_owned(), constraints.to_owned()]));
-    // Another system may need packages that the pin does not list.
-    if let Some(pin) =
-        pin.filter(|pin| !pin.platform.as_ref().is_some_and(|platform| platform.starts_with(&system())))
-    {
-        uv.set("UV_EXCLUDE_NEWER", timestamp(pin.resolved_at));
-    }
+    as_of.iter().for_each(|pin| uv.set("UV_EXCLUDE_NEWER", timestamp(pin.resolved_at)));
     uv.set("UV_TOOL_DIR", tree.join("tools"));
     uv.set("UV_TOOL_BIN_DIR", installation.scratch.join("commands"));
     uv.set("UV_CACHE_DIR", installation.scratch.join("uv"));
     let mut with_users_python = uv.clone();
     with_users_python.set("UV_PYTHON_DOWNLOADS", "never");
-    if let Err(error) = installation.run(with_users_python, LOGINS).await {
+    if let Err(error) = install(installation, with_users_python, "--no-build").await {
         // The package may need a Python that the user does not have.
         uv.set("UV_PYTHON_INSTALL_DIR", tree.join("python"));
-        installation.run(uv, LOGINS).await.map_err(|_| error)?;
+        install(installation, uv, "--no-build").await.map_err(|_| error)?;
     }
     let environment = entries(&tree.join("tools")).find(|folder| folder.join("pyvenv.cfg").exists());
     environment.ok_or_else(|| CodeError::Fetch("uv made no environment".into()))
 }
 
+/// Pip comes from an environment of its own, so that the server's holds only what is pinned.
 async fn with_pip(
     installation: &Installation<'_>,
     package: &Package,
     constraints: &str,
 ) -> Result<PathBuf, CodeError> {
-    let environment = installation.tree.join("environment");
-    let python = installation.tool("python3", &["-m", "venv", &environment.display().to_string()])?;
+    let [environment, of_pip] =
+        [installation.tree.join("environment"), installation.scratch.join("pip-itself")];
+    let text = |path: &Path| path.display().to_string();
+    let python = installation.tool("python3", &["-m", "venv", &text(&of_pip)])?;
     installation.run(python.clone(), "").await?;
-    let install =
-        ["-m", "pip", "install", "--no-input", "--disable-pip-version-check", "--constraint", constraints];
-    let args =
-        install.map(String::from).into_iter().chain(package.options.clone()).chain(package.specs.clone());
-    let pip = crate::proxy::confinement::Program {
-        path: environment.join("bin/python"),
-        args: args.collect(),
-        ..python
-    };
-    installation.run(pip, LOGINS).await.map(|_| environment)
+    installation
+        .run(installation.tool("python3", &["-m", "venv", "--without-pip", &text(&environment)])?, "")
+        .await?;
+    let own = [
+        "-m",
+        "pip",
+        "--python",
+        &text(&environment),
+        "install",
+        "--no-input",
+        "--disable-pip-version-check",
+        "--constraint",
+        constraints,
+    ];
+    let args = own.map(String::from).into_iter().chain(package.options.clone()).chain(package.specs.clone());
+    let pip = Program { path: of_pip.join("bin/python"), args: args.collect(), ..python };
+    install(installation, pip, "--only-binary=:all:").await.map(|_| environment)
 }
 
 fn describe(environment: &Path, package: &Package) -> Result<Fetched, CodeError> {
     let library = entries(&environment.join("lib")).next().unwrap_or_default();
-    let mut installed = BTreeMap::new();
-    for folder in entries(&library.join("site-packages")) {
-        let name =
-            folder.file_name().and_then(|name| name.to_str()?.strip_suffix(".dist-info")?.split_once('-'));
-        let Some((name, version)) = name
-            .filter(|(name, _)| package.installer == Installer::Uv || !["pip", "setuptools"].contains(name))
-        else {
-            continue;
+    let packages = library.join("site-packages");
+    let name_and_version = |folder: PathBuf| {
+        let (name, version) = folder.file_name()?.to_str()?.strip_suffix(".dist-info")?.split_once('-')?;
+        Some((normal(name), version.to_owned()))
+    };
+    let parts: BTreeMap<_, _> = entries(&packages).filter_map(name_and_version).collect();
+    // The rest names this folder, or is the installer's own.
+    let is_shipped = |file: &Path| {
+        let is_written_here = |name: &str| {
+            name == "__pycache__" || name.ends_with(".dist-info") || name.starts_with("_virtualenv.")
         };
-        let record = std::fs::read_to_string(folder.join("RECORD"))?;
-        // The rest names this folder, or the installer.
-        let is_shipped = |line: &&str| {
-            line.contains(",sha256=") && !line.starts_with("..") && !line.contains(".dist-info/")
-        };
-        let mut files: Vec<_> = record.lines().filter(is_shipped).collect();
-        files.sort_unstable();
-        installed.insert(normal(name), (version.to_owned(), Digest::of_parts(files).to_string()));
-    }
+        file.ends_with("entry_points.txt")
+            || !file.iter().filter_map(|name| name.to_str()).any(is_written_here)
+    };
+    let contents = crate::base::offload::blocking(|| contents_of(&packages, is_shipped))?;
+    let digest = Digest::of_parts(
+        parts.iter().map(|(name, version)| format!("{name} {version}")).chain([contents.to_string()]),
+    );
     let name = name_in(&package.specs[0]);
     let command = package.command.clone().unwrap_or_else(|| name.to_owned());
-    let own = [name, &command].into_iter().find_map(|name| installed.get(&normal(name)));
-    let digest =
-        Digest::of_parts(installed.iter().flat_map(|(name, (version, files))| [name, version, files]));
+    let own = [name, &command].into_iter().find_map(|name| parts.get(&normal(name)));
     Ok(Fetched {
-        version: own.map_or_else(|| digest.short(12), |(version, _)| version.clone()),
+        version: own.cloned().unwrap_or_else(|| digest.short(12)),
         digest,
         platform: Some(format!("{}-{}", system(), library.file_name().unwrap_or_default().display())),
-        parts: installed.into_iter().map(|(name, (version, _))| (name, version)).collect(),
+        parts,
         commands: environment.join("bin"),
         command,
     })

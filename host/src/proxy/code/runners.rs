@@ -1,7 +1,9 @@
 //! Reads a command that fetches code and runs it, such as `npx -y NAME`.
 
 use crate::base::config::PROJECT;
+use crate::proxy::confinement::engine_of;
 use callgate_core::code::CodeKind;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 /// A runner's options: those that name a package, those that its installer takes too, and those that it does not.
@@ -54,7 +56,6 @@ const RUNNERS: [(&str, &str, Installer); 11] = [
     ("uv", "tool run", Installer::Uv),
     ("pipx", "run", Installer::Pip),
 ];
-const ENGINES: [&str; 3] = ["docker", "podman", "nerdctl"];
 /// Every other option of an engine's `run` takes a value.
 const ENGINE_SWITCHES: &str = "--rm --init --interactive --tty --detach --privileged --read-only --publish-all --quiet \
     --no-healthcheck --oom-kill-disable --sig-proxy --disable-content-trust --replace --rmi --no-hosts --env-host";
@@ -102,21 +103,17 @@ impl Packaged {
         folder: Option<&Path>,
     ) -> Result<Option<Self>, CannotPin> {
         let program = command.rsplit('/').next().unwrap_or(command);
-        let is_runner = |(name, words, _): &&(&str, &str, Installer)| {
-            *name == program
-                && words
-                    .split_whitespace()
-                    .enumerate()
-                    .all(|(at, word)| args.get(at).is_some_and(|own| own == word))
-        };
-        let packaged = match RUNNERS.iter().find(is_runner) {
-            _ if pin == Some(false) => return Ok(None),
-            Some((_, words, installer)) => {
-                let package = Package::read(*installer, args, words.split_whitespace().count())?;
-                (!package.is_local(folder)).then_some(Self::Package(package))
-            }
-            None => engine_of(command).and_then(|_| image_in(args)),
-        };
+        let mut runners = RUNNERS.iter().filter(|(name, ..)| *name == program);
+        let packaged =
+            match runners.find_map(|(_, words, installer)| Some((place_of(words, args)?, installer))) {
+                _ if pin == Some(false) => return Ok(None),
+                Some((own_words, installer)) => {
+                    let package = Package::read(*installer, args, own_words)?;
+                    (!package.is_local(folder)).then_some(Self::Package(package))
+                }
+                None if engine_of(command).is_some() => image_in(args)?,
+                None => None,
+            };
         Ok(packaged.or((pin == Some(true)).then_some(Self::Files)))
     }
 
@@ -131,21 +128,10 @@ impl Packaged {
 
     /// With no login in it, since it is stored and shown.
     pub fn request(&self) -> String {
-        let without_login = |spec: &String| match spec
-            .split_once("://")
-            .and_then(|(start, rest)| Some((start, rest.split_at(rest.find('/')?))))
-        {
-            Some((start, (authority, path))) => {
-                format!(
-                    "{start}://{}{}",
-                    authority.rsplit('@').next().unwrap_or_default(),
-                    path.split('?').next().unwrap_or_default()
-                )
-            }
-            None => spec.clone(),
-        };
         match self {
-            Self::Package(package) => package.specs.iter().map(without_login).collect::<Vec<_>>().join(" "),
+            Self::Package(package) => {
+                package.specs.iter().map(|spec| without_login(spec)).collect::<Vec<_>>().join(" ")
+            }
             Self::Image { reference, .. } => reference.clone(),
             Self::Files => "its files".to_owned(),
         }
@@ -153,7 +139,7 @@ impl Packaged {
 }
 
 impl Package {
-    fn read(installer: Installer, args: &[String], from: usize) -> Result<Self, CannotPin> {
+    fn read(installer: Installer, args: &[String], own_words: Range<usize>) -> Result<Self, CannotPin> {
         let known = match installer {
             Installer::Npm => NODE,
             Installer::Uv => UV,
@@ -162,7 +148,7 @@ impl Package {
         let mut package =
             Self { installer, specs: Vec::new(), options: Vec::new(), command: None, args_from: 0 };
         let mut names_main = false;
-        let mut words = args.iter().enumerate().skip(from);
+        let mut words = args.iter().enumerate().filter(|(at, _)| !own_words.contains(at));
         let (at, first) = loop {
             let (at, word) = words.next().ok_or_else(|| CannotPin("it names no package".into()))?;
             let (option, attached) =
@@ -193,8 +179,9 @@ impl Package {
             package.specs.insert(0, first.clone());
         }
         // `npm exec` takes what follows for its own, up to a `--`.
-        let has_divider =
-            from > 0 && installer == Installer::Npm && args.get(at + 1).is_some_and(|word| word == "--");
+        let has_divider = !own_words.is_empty()
+            && installer == Installer::Npm
+            && args.get(at + 1).is_some_and(|word| word == "--");
         package.args_from = at + 1 + usize::from(has_divider);
         Ok(package)
     }
@@ -215,27 +202,40 @@ impl Package {
     }
 }
 
-/// The container engine that a command is, if it is one.
-pub fn engine_of(command: &str) -> Option<&'static str> {
-    ENGINES.into_iter().find(|engine| Path::new(command).ends_with(engine))
+pub fn without_login(spec: &str) -> String {
+    let url = spec.split_once("://").and_then(|(start, rest)| Some((start, rest.split_at(rest.find('/')?))));
+    let Some((start, (authority, path))) = url else { return spec.to_owned() };
+    format!(
+        "{start}://{}{}",
+        authority.rsplit('@').next().unwrap_or_default(),
+        path.split('?').next().unwrap_or_default()
+    )
 }
 
-fn image_in(args: &[String]) -> Option<Packaged> {
-    let run = args
-        .iter()
-        .position(|word| word == "run")
-        .filter(|at| !args[..*at].iter().any(|word| word == "compose" || word == "mcp"))?;
-    let is_engines_own = run == 0 || args[0].starts_with('-') || args[0] == "container";
-    let mut words = args.iter().enumerate().skip(run + 1).filter(|_| is_engines_own);
+/// Where a program's subcommand stands, if only options come before it.
+fn place_of(subcommand: &str, args: &[String]) -> Option<Range<usize>> {
+    let words: Vec<_> = subcommand.split_whitespace().collect();
+    let start = (0..=args.len()).find(|at| args[*at..].iter().take(words.len()).eq(&words))?;
+    let is_option =
+        |at: usize| args[at].starts_with('-') || at > 0 && args[at - 1].starts_with('-') && args[at] != "run";
+    (0..start).all(is_option).then_some(start..start + words.len())
+}
+
+fn image_in(args: &[String]) -> Result<Option<Packaged>, CannotPin> {
+    let Some(run) = place_of("run", args).or_else(|| place_of("container run", args)) else {
+        return Ok(None);
+    };
+    let mut words = args.iter().enumerate().skip(run.end);
     loop {
-        let (at, word) = words.next()?;
+        let (at, word) =
+            words.next().ok_or_else(|| CannotPin("its image cannot be told from its options".into()))?;
         let is_short = !word.starts_with("--");
         let letters =
             word.trim_start_matches('-').trim_start_matches(|letter| is_short && "itdPq".contains(letter));
         let is_switch =
             letters.is_empty() || ENGINE_SWITCHES.split_ascii_whitespace().any(|known| known == word);
         match word.starts_with('-') {
-            false => return Some(Packaged::Image { reference: word.clone(), at }),
+            false => return Ok(Some(Packaged::Image { reference: word.clone(), at })),
             true if is_switch || word.contains('=') || is_short && letters.len() > 1 => {}
             true => drop(words.next()),
         }

@@ -18,6 +18,8 @@ fn a_runners_package_is_told_from_its_options_and_from_the_servers_arguments() {
             "x",
         ),
         ("npm exec --yes notes -- --port 1", Installer::Npm, "notes", None, "--port 1"),
+        ("pnpm --silent --package=a dlx tool x", Installer::Npm, "a", Some("tool"), "x"),
+        ("uv -q tool run notes x", Installer::Uv, "notes", None, "x"),
         ("pnpm dlx notes x", Installer::Npm, "notes", None, "x"),
         ("uvx --with extra --python 3.12 notes==1.0 x", Installer::Uv, "notes==1.0 extra", None, "x"),
         (
@@ -57,12 +59,27 @@ fn local_code_is_not_pinned_and_an_unknown_option_is_no_way_around_a_pin() {
         "npx ./server",
         "uvx --from /srv/notes notes",
         "uv run server.py",
+        "uv --directory /srv run tool run",
+        "npm --silent run x",
         "docker exec -i box run",
         "docker compose run notes",
     ] {
         assert_eq!(read(line), Ok(None), "{line}");
     }
+    assert!(read("podman run --new-switch mcp/notes").is_err());
     assert!(
         read("npx --call notes").unwrap_err().contains("`--call`; to run it unpinned, set `pin = false`")
+    );
+}
+
+#[test]
+fn a_container_on_trial_has_no_network_and_writes_nothing_of_the_machine() {
+    let line = "run -i --net host --privileged -v /a:/b:rw -v/run/docker.sock:/s --mount=type=bind,src=/c,dst=/d -e KEY image -v";
+    let mut args: Vec<_> = line.split(' ').map(String::from).collect();
+    let at = args.len() - 2;
+    super::image::cut_off(&mut args, at);
+    assert_eq!(
+        args.join(" "),
+        "run -i --volume=/a:/b:ro --mount=type=bind,src=/c,dst=/d,readonly -e KEY --network=none image -v"
     );
 }

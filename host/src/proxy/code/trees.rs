@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 use walkdir::{DirEntry, WalkDir};
 
 /// Names the tree that ran last, which has the server's data files.
 const LAST_RUN: &str = "last-run";
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Tree {
@@ -72,6 +73,11 @@ impl Tree {
                     .ok()
                     .and_then(|text| serde_json::from_slice::<Self>(&text).ok());
                 let since = described.map_or(SystemTime::UNIX_EPOCH, |earlier| earlier.fetched_at);
+                await_disuse(&last);
+                // What an earlier run or a trial left here, such as a database's log, does not belong to the newer data.
+                let mut stale =
+                    data_files(&self.folder).filter(|file| changed_at(file.path()) > self.fetched_at);
+                stale.try_for_each(|file| std::fs::remove_file(file.path()))?;
                 self.copy_data(&last, |file, _| changed_at(file) > since)?;
             }
             None => {
@@ -122,6 +128,21 @@ impl Tree {
             }
         }
         Ok(())
+    }
+}
+
+/// It lasts as long as the file is open.
+pub fn mark_in_use(folder: &Path) -> Option<std::fs::File> {
+    std::fs::File::open(folder).ok().filter(|folder| folder.try_lock_shared().is_ok())
+}
+
+/// The version before may still be finishing its calls.
+fn await_disuse(folder: &Path) {
+    let started = Instant::now();
+    while std::fs::File::open(folder).is_ok_and(|folder| folder.try_lock().is_err())
+        && started.elapsed() < LONGEST_WAIT
+    {
+        std::thread::sleep(Duration::from_millis(10));
     }
 }
 

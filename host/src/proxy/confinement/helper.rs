@@ -15,6 +15,7 @@ mod sys;
 mod view;
 
 use super::Program;
+use super::names::is_source_file;
 use super::plan::Plan;
 use super::wire::{self, Order, Report};
 use calls::{Call, Request};
@@ -24,9 +25,11 @@ use reporter::{Reporter, report};
 use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 use sockets::Sockets;
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use sys::Notifications;
 
@@ -62,9 +65,10 @@ fn supervise(plan: Plan, input: OwnedFd) -> io::Result<u8> {
         lookups = Some(step("network", network::set_up())?);
     }
     process::set_child_subreaper(Some(process::getpid()))?;
+    let readable = kernel_rules::readable(&plan);
     let (from_child, to_supervisor) = wire::pair()?;
     let Some(server) = sys::fork()? else {
-        let Err(failure) = become_program(&plan, input, &to_supervisor);
+        let Err(failure) = become_program(&plan, &readable, input, &to_supervisor);
         let _ = wire::send(&to_supervisor, &failure, None);
         std::process::exit(1);
     };
@@ -91,7 +95,17 @@ fn supervise(plan: Plan, input: OwnedFd) -> io::Result<u8> {
     std::thread::spawn(move || {
         while let Ok((order, _)) = wire::receive(io::stdin()) {
             match order {
-                Order::Protect(protected) => rules.write().protected = protected,
+                Order::Protect(protected) => {
+                    let mut rules = rules.write();
+                    let mut added = protected
+                        .never
+                        .iter()
+                        .filter(|place| !rules.protected.never.contains(place) && !is_source_file(place));
+                    if added.any(|place| place.ancestors().any(|folder| readable.contains(folder))) {
+                        report(&Report::Outdated, None);
+                    }
+                    rules.protected = protected;
+                }
                 _ => _ = process::kill_process_group(server, Signal::TERM),
             }
         }
@@ -132,6 +146,7 @@ fn keep_capabilities(kept: CapabilitySet) -> io::Result<()> {
 /// Returns only with what went wrong.
 fn become_program(
     plan: &Plan,
+    readable: &BTreeSet<PathBuf>,
     input: OwnedFd,
     supervisor: &OwnedFd,
 ) -> Result<std::convert::Infallible, Report> {
@@ -140,7 +155,8 @@ fn become_program(
         keep_capabilities(CapabilitySet::empty())?;
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
         rustix::thread::set_no_new_privs(true)?;
-        let has_landlock = step("Landlock", kernel_rules::restrict(plan).map_err(io::Error::other))?;
+        let has_landlock =
+            step("Landlock", kernel_rules::restrict(plan, readable).map_err(io::Error::other))?;
         let listener = step("seccomp", sys::install_filter(&filter::program(plan)?))?;
         wire::send(supervisor, &Report::Started { has_landlock }, Some(listener.as_fd()))
     };

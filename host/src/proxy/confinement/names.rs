@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 /// What agents and editors run when they open a project.
-pub const PROJECT_SETTINGS: &str = ".mcp.json opencode.json .opencode .husky .githooks \
+pub const PROJECT_SETTINGS: &str = ".mcp.json .npmrc opencode.json .opencode .husky .githooks \
     .claude/settings.json .claude/settings.local.json .claude/hooks .claude/skills .claude/commands .claude/agents \
     .claude/plugins .agents/skills .codex/config.toml .codex/hooks.json .codex/skills .codex/rules \
     .cursor/mcp.json .cursor/hooks.json .cursor/hooks .cursor/skills .cursor/commands \
@@ -32,7 +32,9 @@ fn has_ending(path: &Path, endings: &str) -> bool {
 }
 
 pub fn is_source_file(path: &Path) -> bool {
-    has_ending(path, SOURCE_ENDINGS)
+    // Node takes a file with no ending before a script of that name.
+    let hides_script = || path.extension().is_none() && !path.is_dir() && path.with_extension("js").exists();
+    has_ending(path, SOURCE_ENDINGS) || path.ends_with("package.json") || hides_script()
 }
 
 pub fn is_data_file(path: &Path) -> bool {
@@ -53,8 +55,15 @@ pub fn protected_part(path: &Path) -> Option<PathBuf> {
     let names: Vec<_> = path.iter().map(|name| name.to_string_lossy()).collect();
     let end = (0..names.len()).find_map(|at| {
         let name = &*names[at];
-        if name.eq_ignore_ascii_case(".git") {
-            return git_setting(&names[at + 1..]).map(|length| at + 1 + length);
+        let is_bare = name.ends_with(".git") && at + 1 < names.len();
+        if let Some(length) =
+            git_setting(&names[at + 1..]).filter(|_| is_bare || name.eq_ignore_ascii_case(".git"))
+        {
+            return Some(at + 1 + length);
+        }
+        // This file makes any folder a repository, whose config git then reads.
+        if name == "HEAD" && at + 1 == names.len() && !is_within_git(path) {
+            return Some(at + 1);
         }
         let is_pair = |next| name.starts_with('.') && is_among(&format!("{name}/{next}"), PROJECT_SETTINGS);
         (is_among(name, PROJECT_SETTINGS).then_some(at + 1))
@@ -71,7 +80,10 @@ fn git_setting(names: &[impl AsRef<str>]) -> Option<usize> {
 }
 
 pub fn is_within_git(path: &Path) -> bool {
-    path.iter().any(|name| name.eq_ignore_ascii_case(".git"))
+    let is_bare = |folder: &Path| {
+        folder.extension().is_some_and(|ending| ending == "git") && folder.join("HEAD").exists()
+    };
+    path.iter().any(|name| name.eq_ignore_ascii_case(".git")) || path.ancestors().any(is_bare)
 }
 
 /// Whether a folder of this name could hold a project's settings.

@@ -23,7 +23,7 @@ const MADE_ON_USE: &str = "~/.mcp-auth";
 /// What `sandbox.allow` lacks, as a person would write it.
 pub fn missing_grants(server: &ServerConfig, config: &Config) -> Vec<String> {
     let (Some(command), Some(grants)) = (&server.command, server.sandbox_grants()) else { return Vec::new() };
-    if crate::proxy::code::engine_of(command).is_some() {
+    if super::engine_of(command).is_some() {
         return Vec::new();
     }
     let homes = Homes::of_user_and(None);

@@ -8,6 +8,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 const PROJECT_FILES: [&str; 2] = ["package.json", "pyproject.toml"];
+/// How the name of an interpreter starts. A package writes its own first line, which must not win it any other file.
+const RUNTIMES: [&str; 14] = [
+    "node", "python", "pypy", "deno", "bun", "tsx", "ts-node", "uv", "ruby", "perl", "php", "sh", "bash",
+    "zsh",
+];
 
 /// A command, with all that it is started with.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
@@ -79,6 +84,8 @@ impl OwnCode {
         code.scripts.extend(scripts.map(|script| resolved(script)));
         if let Some(main) = program.find(&program.path) {
             let interpreter = interpreter_of(&main).and_then(|name| program.find(&name));
+            let interpreter =
+                interpreter.filter(|path| rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok());
             code.scripts.extend(interpreter.as_ref().map(|_| resolved(&main)));
             code.programs.extend([main].iter().chain(&interpreter).flat_map(|path| spellings(path)));
         }
@@ -91,7 +98,7 @@ impl OwnCode {
             folders.any(|worked_in| covers(folder, worked_in))
         };
         for file in code.programs.iter().chain(&code.scripts) {
-            code.installations.extend(installation_of(file));
+            code.installations.extend(installation_of(file).filter(|folder| !is_too_wide(folder)));
             code.support.extend(prefix_of(file).filter(|prefix| !is_too_wide(prefix)));
         }
         let bases: Vec<_> = code.installations.iter().filter_map(|folder| base_interpreter(folder)).collect();
@@ -106,6 +113,10 @@ impl OwnCode {
             let root = folders().find(|folder| PROJECT_FILES.iter().any(|name| folder.join(name).exists()));
             code.support.extend(root.or(own).map(Path::to_owned));
         }
+        // `python -m` looks in the folder where it starts before anywhere else.
+        let runs_module = is_runtime(&program.path) && program.args.iter().take(3).any(|word| word == "-m");
+        let start = program.folder.as_deref().filter(|_| runs_module).map(resolved);
+        code.sources.extend(start.filter(|folder| !is_too_wide(folder) && !is_worked_in(folder)));
         code
     }
 
@@ -117,7 +128,12 @@ impl OwnCode {
 /// The `node_modules` folder or the Python environment that a file is part of.
 pub fn installation_of(file: &Path) -> Option<PathBuf> {
     let modules = file.ancestors().filter(|folder| folder.ends_with("node_modules")).last();
-    let environment = || file.ancestors().skip(2).take(4).find(|folder| folder.join("pyvenv.cfg").exists());
+    let environment = || {
+        file.ancestors().skip(2).take(4).find(|folder| {
+            ["bin", "lib"].iter().any(|inner| file.starts_with(folder.join(inner)))
+                && folder.join("pyvenv.cfg").exists()
+        })
+    };
     modules.or_else(environment).map(Path::to_owned)
 }
 
@@ -128,7 +144,7 @@ pub fn prefix_of(program: &Path) -> Option<PathBuf> {
 }
 
 fn base_interpreter(environment: &Path) -> Option<PathBuf> {
-    prefix_of(&environment.join("bin/python").canonicalize().ok()?)
+    prefix_of(&environment.join("bin/python").canonicalize().ok().filter(|path| is_runtime(path))?)
 }
 
 fn interpreter_of(script: &Path) -> Option<PathBuf> {
@@ -136,7 +152,12 @@ fn interpreter_of(script: &Path) -> Option<PathBuf> {
     std::fs::File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
     let line =
         String::from_utf8_lossy(start.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?).into_owned();
-    line.split_ascii_whitespace()
-        .find(|word| !word.ends_with("/env") && !word.starts_with('-'))
-        .map(PathBuf::from)
+    line.split_ascii_whitespace().map(PathBuf::from).find(|word| is_runtime(word))
+}
+
+fn is_runtime(path: &Path) -> bool {
+    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    let is_version =
+        |rest: &str| rest == "js" || rest.chars().all(|c| c.is_ascii_digit() || ".t".contains(c));
+    RUNTIMES.iter().any(|runtime| name.strip_prefix(runtime).is_some_and(is_version))
 }

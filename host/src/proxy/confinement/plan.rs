@@ -3,7 +3,7 @@
 use super::hosts::Others;
 use super::own_code::{OwnCode, Program};
 use super::places::{SYSTEM, all_spellings, resolved};
-use super::rules::{Access, FileRules, Need, is_above};
+use super::rules::{Access, FileRules, Need, is_above, within};
 use super::surroundings::Surroundings;
 use super::{ConfineError, Job, Level, SandboxSpec};
 use serde::{Deserialize, Serialize};
@@ -83,6 +83,14 @@ impl Plan {
         };
         if would_install_into_itself(code, &job.program, &files) {
             program.set("NODE_OPTIONS", "--not-for-this-server");
+        }
+        if job.package.is_some() {
+            // Its links and first lines are the package's own choice.
+            let is_hidden = |path: &PathBuf| {
+                within(&files.hidden, path).is_some() && !job.package.iter().any(|own| path.starts_with(own))
+            };
+            files.code.retain(|path| !is_hidden(path));
+            files.read.retain(|path| !is_hidden(path) || !code.support.contains(path));
         }
         let mut fresh: Vec<_> = project.iter().filter(|project| job.own.contains(project)).cloned().collect();
         match scratch {

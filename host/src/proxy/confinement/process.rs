@@ -13,6 +13,8 @@ const LAST_RITES: Duration = Duration::from_secs(5);
 pub struct Process {
     /// Its pipes are the program's.
     pub child: Child,
+    /// Says that its package is in use, until it has ended.
+    pub package_lock: Option<std::fs::File>,
     group: Option<Pid>,
     supervised: Option<Supervised>,
 }
@@ -26,11 +28,16 @@ impl Process {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let child = command.process_group(0).kill_on_drop(true).spawn();
         let child = child.map_err(|error| ConfineError::Start(error.to_string()))?;
-        Ok(Self { group: child.id().and_then(|id| Pid::from_raw(id as i32)), child, supervised: None })
+        Ok(Self {
+            group: child.id().and_then(|id| Pid::from_raw(id as i32)),
+            child,
+            package_lock: None,
+            supervised: None,
+        })
     }
 
     pub(super) fn supervised(child: Child, supervised: Supervised) -> Self {
-        Self { child, group: None, supervised: Some(supervised) }
+        Self { child, package_lock: None, group: None, supervised: Some(supervised) }
     }
 
     /// Its input is closed by now. It gets `grace` to end by itself, and again after SIGTERM. Then all of it ends.

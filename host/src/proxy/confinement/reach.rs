@@ -40,12 +40,18 @@ struct Watching {
     /// For contacts, refusals and places.
     reported: Mutex<[HashMap<String, Instant>; 3]>,
     last_refusal: Mutex<Option<String>>,
+    outdated: tokio::sync::Notify,
 }
 
 impl Watcher {
     pub fn new(server: &Arc<str>, witness: Option<Arc<dyn Witness>>, secrets: &[String]) -> Self {
         let masker = Masker::new(secrets);
         Self(Arc::new(Watching { server: Arc::clone(server), witness, masker, ..Watching::default() }))
+    }
+
+    /// Rings when only a new process can have the sandbox that the config asks for.
+    pub fn outdated(&self) -> &tokio::sync::Notify {
+        &self.0.outdated
     }
 
     /// It may explain why the process ended.

@@ -86,6 +86,16 @@ impl FileRules {
     /// An editor's copy of a file counts as that file, since it holds the same and may take its place.
     pub fn judge(&self, path: &Path, need: Need) -> Result<(), Barrier> {
         self.judge_one(path, need)?;
+        for folder in path.ancestors().skip(1) {
+            let in_original = original_of(folder)
+                .zip(path.strip_prefix(folder).ok())
+                .map(|(original, rest)| original.join(rest));
+            if let Some(Err(barrier @ (Barrier::Never | Barrier::Hidden(_)))) =
+                in_original.map(|path| self.judge_one(&path, Need::Read))
+            {
+                return Err(barrier);
+            }
+        }
         let original = original_of(path).filter(|_| !(self.is_in_code(path) && is_data_file(path)));
         let need = if need == Need::Read { need } else { Need::Write };
         match original.map(|original| self.judge_one(&original, need)) {
@@ -97,14 +107,17 @@ impl FileRules {
     /// For connecting to a socket, and for giving it another name.
     pub fn judge_socket(&self, path: &Path) -> Result<(), Barrier> {
         let leads_out = within(&self.socket_folders, path).is_some() || has_name_of_outward_socket(path);
-        let is_granted = self.is_own(path)
-            || within(&self.allow, path).is_some()
-            || self.write.iter().any(|grant| grant == path);
+        let is_granted = self.is_free(path) || self.write.iter().any(|grant| grant == path);
         match self.judge(path, Need::Write) {
             Err(Barrier::Never) => Err(Barrier::Never),
             _ if leads_out && !is_granted => Err(Barrier::Hidden(path.to_owned())),
             judged => judged,
         }
+    }
+
+    /// Whether no rule on names holds there.
+    pub fn is_free(&self, path: &Path) -> bool {
+        self.is_own(path) || within(&self.allow, path).is_some()
     }
 
     pub fn is_own(&self, path: &Path) -> bool {

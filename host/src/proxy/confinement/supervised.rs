@@ -170,6 +170,7 @@ fn setup(error: io::Error) -> ConfineError {
 impl Scribe {
     fn note(&self, report: Report) {
         match report {
+            Report::Outdated => self.watcher.outdated().notify_one(),
             Report::Used { place, is_written } => {
                 self.watcher.used(self.entry(Path::new(&place)), is_written)
             }

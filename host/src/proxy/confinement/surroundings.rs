@@ -8,6 +8,7 @@ use crate::state::workspace::hook_settings_files;
 use std::path::{Path, PathBuf};
 
 const SECRET_FILE_VARIABLES: &str = "CALLGATE_SECRET_KEY_FILE CALLGATE_ADMIN_TOKEN_FILE";
+const NODE_RUNNERS: [&str; 7] = ["npx", "npm", "pnpx", "pnpm", "yarn", "bunx", "bun"];
 
 #[derive(Default)]
 pub struct Surroundings {
@@ -30,8 +31,20 @@ impl Surroundings {
             .split_first()
             .map(|(command, args)| program_of(config, command, args, None));
         let notifier = notifier.iter().flat_map(|program| OwnCode::of(program, None).scripts);
-        // Node looks for modules in each folder above a package.
-        let modules = config.data_dir.ancestors().map(|folder| folder.join("node_modules"));
+        // Node looks for modules in each folder above a package, and `npx` in each above where it starts.
+        let of_runners = config.servers.values().filter(|server| {
+            server
+                .command
+                .as_ref()
+                .is_some_and(|command| NODE_RUNNERS.iter().any(|runner| Path::new(command).ends_with(runner)))
+        });
+        let starts = of_runners
+            .filter_map(|server| server.cwd.as_ref())
+            .map(|cwd| config.source.folder().join(expanded(config, cwd)));
+        let starts: Vec<_> =
+            starts.chain([config.data_dir.clone(), config.source.folder().to_owned()]).collect();
+        let modules =
+            starts.iter().flat_map(|start| start.ancestors()).map(|folder| folder.join("node_modules"));
         let sealed =
             own_program.canonicalize().ok().into_iter().chain(config.ca_file.clone()).chain(notifier);
         let public = [&config.public_url, &config.admin_public_url].into_iter().flatten();

@@ -27,6 +27,11 @@ fn each_path_meets_the_barrier_that_names_its_grant() {
     let read_only = |place: &str| Err(Barrier::ReadOnly(place.into()));
     for (path, need, expected) in [
         ("/h/.ssh/id", Need::Read, hidden("/h/.ssh")),
+        ("/h/.ssh.bak/id", Need::Read, hidden("/h/.ssh")),
+        ("/p/HEAD", Need::Write, read_only("/p/HEAD")),
+        ("/p/.git/HEAD", Need::Write, Ok(())),
+        ("/srv/notes.git/hooks/update", Need::Write, read_only("/srv/notes.git/hooks")),
+        ("/h/server/package.json", Need::Write, read_only("/h/server/package.json")),
         ("/h/.sshfs/notes", Need::Write, Ok(())),
         ("/h/.bashrc", Need::Read, Ok(())),
         ("/h/.bashrc~", Need::Write, read_only("/h/.bashrc")),

@@ -42,6 +42,8 @@ pub enum Report {
         place: String,
         is_written: bool,
     },
+    /// The config names a new file of the gateway's, which Landlock's rules for this process leave readable.
+    Outdated,
     /// These two come with a socket for their answers.
     Connect(SocketAddr),
     Listen(SocketAddr),

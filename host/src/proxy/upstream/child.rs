@@ -80,6 +80,7 @@ pub async fn start(
     };
     let runnable = runnable(upstream, launch, project.as_deref()).await?;
     let watcher = Watcher::new(&upstream.name, upstream.services.witness.clone(), &upstream.launch.secrets);
+    let package_lock = runnable.package.as_ref().and_then(|folder| crate::proxy::code::mark_in_use(folder));
     let started = match &launch.sandbox {
         None => Process::unconfined(&runnable.program),
         Some(spec) => {
@@ -94,10 +95,12 @@ pub async fn start(
             upstream.services.confiner.start(job).await
         }
     };
-    started.map(|process| (process, watcher)).map_err(|error| match error {
+    let mut process = started.map_err(|error| match error {
         ConfineError::Start(cause) => Outage::not_sent("its command cannot be started").quoting(&cause),
         other => failure(upstream, "it cannot be confined", other),
-    })
+    })?;
+    process.package_lock = package_lock;
+    Ok((process, watcher))
 }
 
 async fn runnable(

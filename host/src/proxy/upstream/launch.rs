@@ -5,8 +5,8 @@ use crate::base::config::{
     Config, ExpandError, Expansion, Isolation, OauthConfig, PROJECT, Roots, ServerConfig, TransportKind,
 };
 use crate::base::egress::Guard;
-use crate::proxy::code::{CannotPin, Packaged, engine_of};
-use crate::proxy::confinement::{SandboxSpec, SpecError};
+use crate::proxy::code::{CannotPin, Packaged};
+use crate::proxy::confinement::{SandboxSpec, SpecError, engine_of};
 use base64::prelude::*;
 use callgate_core::mcp::{ClientFeature, Revision};
 use std::collections::BTreeMap;

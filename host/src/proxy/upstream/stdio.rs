@@ -2,6 +2,7 @@
 
 use super::inbox::Inbox;
 use super::{ChildLaunch, Outage, child};
+use crate::proxy::confinement::Watcher;
 use callgate_core::text::{cut, visible_line};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
@@ -39,6 +40,7 @@ pub async fn spawn(inbox: &Arc<Inbox>, launch: &ChildLaunch) -> Result<mpsc::Sen
             // A grandchild may hold the pipe open, so its end is waited for only briefly.
             _ = process.child.wait() => tokio::time::timeout(GRACE, &mut reading).await.ok().flatten(),
             () = inbox.closed.cancelled() => None,
+            never = renew_when_outdated(&inbox, &watcher) => match never {},
         };
         if let Some(fault) = fault {
             inbox.fail(fault);
@@ -51,6 +53,14 @@ pub async fn spawn(inbox: &Arc<Inbox>, launch: &ChildLaunch) -> Result<mpsc::Sen
         inbox.fail(Outage::unknown(format!("its process ended ({status})")).quoting(&last_words.join(" | ")));
     });
     Ok(lines)
+}
+
+/// Calls under way finish first.
+async fn renew_when_outdated(inbox: &Inbox, watcher: &Watcher) -> std::convert::Infallible {
+    watcher.outdated().notified().await;
+    inbox.upstream.release(&inbox.key);
+    inbox.upstream.probe_wanted.notify_one();
+    std::future::pending().await
 }
 
 async fn write(mut input: ChildStdin, mut queued: mpsc::Receiver<String>) {

@@ -242,6 +242,11 @@ impl Files {
         let need = if is_plain { Need::Move } else { Need::MoveTree };
         self.check_change(&from, need)?;
         self.check_change(&to, need)?;
+        // A folder would bring names that nobody has judged. Told this, a program copies, and each of them is.
+        let rules = self.rules.read();
+        if need == Need::MoveTree && rules.is_free(&from.path) != rules.is_free(&to.path) {
+            return Err(Errno::XDEV.into());
+        }
         Ok(fs::renameat_with(&from.folder, &from.name, &to.folder, &to.name, flags)
             .map(|()| Outcome::Done)?)
     }

@@ -20,10 +20,10 @@ const COMMON_DEVICES: [&str; 7] = ["null", "zero", "full", "random", "urandom", 
 const CLOSED_DEVICES: [&str; 6] = ["mem", "kmem", "port", "console", "vcs", "uinput"];
 
 /// Returns whether the kernel has Landlock.
-pub fn restrict(plan: &Plan) -> Result<bool, RulesetError> {
+pub fn restrict(plan: &Plan, readable: &BTreeSet<PathBuf>) -> Result<bool, RulesetError> {
     let read = AccessFs::from_read(NEWEST);
     let mut rules: Vec<(PathBuf, BitFlags<AccessFs>)> = Vec::new();
-    rules.extend(readable(plan).into_iter().map(|path| (path, read)));
+    rules.extend(readable.iter().map(|path| (path.clone(), read)));
     let usable = read | AccessFs::WriteFile | AccessFs::Truncate;
     rules.extend(devices(plan).into_iter().map(|path| (path, usable)));
     rules.push(("/proc".into(), if plan.has_namespaces { usable } else { read }));
@@ -37,7 +37,8 @@ pub fn restrict(plan: &Plan) -> Result<bool, RulesetError> {
     Ok(status.ruleset != RulesetStatus::NotEnforced)
 }
 
-fn readable(plan: &Plan) -> BTreeSet<PathBuf> {
+/// What the kernel lets it read.
+pub fn readable(plan: &Plan) -> BTreeSet<PathBuf> {
     let files = &plan.files;
     let unreadable: Vec<_> =
         files.unreadable().map(PathBuf::as_path).chain(["/dev", "/proc"].map(Path::new)).collect();

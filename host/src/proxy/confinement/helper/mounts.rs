@@ -160,7 +160,7 @@ fn apply(path: &Path, layer: Layer, copy: Option<OwnedFd>, covered: &mut Vec<Pat
 }
 
 fn unreadable_file(path: &Path) -> io::Result<()> {
-    std::fs::File::options().write(true).create(true).truncate(true).mode(0).open(path).map(drop)
+    std::fs::File::options().write(true).create(true).truncate(true).mode(0o000).open(path).map(drop)
 }
 
 fn empty_folder(path: &Path) -> io::Result<()> {
