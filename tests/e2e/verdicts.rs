@@ -175,6 +175,8 @@ fn the_demo_shows_each_verdict_and_a_rug_pull() {
         "firewall pending_approval",
         "deleted: launch plan",
         "notes is changed",
+        "And the key: Permission denied",
+        "its sandbox does not let it read",
     ] {
         assert_has(&shown, part);
     }

@@ -91,6 +91,11 @@ impl CodePin {
 }
 
 impl CodeRecord {
+    /// The release before, unless it was of the user's own files, which only they can put back.
+    pub fn restorable(&self) -> Option<&Release> {
+        self.previous.as_ref().filter(|release| release.code.kind != CodeKind::Files)
+    }
+
     /// Makes a pin current. `baseline` is what the one that it replaces listed.
     pub fn replaced_by(&self, next: CodePin, baseline: Option<&Arc<Definitions>>) -> Self {
         Self { current: Some(next), ..self.set_aside(baseline) }

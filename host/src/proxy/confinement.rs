@@ -9,6 +9,7 @@ mod gate;
 #[cfg(target_os = "linux")]
 mod helper;
 mod hosts;
+mod launchers;
 #[cfg(target_os = "linux")]
 mod lookups;
 pub mod names;
@@ -18,6 +19,7 @@ pub mod places;
 mod plan;
 mod process;
 mod reach;
+mod registries;
 mod rules;
 mod spec;
 #[cfg(target_os = "linux")]

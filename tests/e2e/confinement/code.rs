@@ -106,6 +106,7 @@ fn a_pinned_file_that_changes_is_an_outage_and_its_new_host_is_announced_after_t
     assert_eq!(laptop.server()["served"], false);
     assert_has(laptop.gateway.cli(&["server", "upgrade", "evil", "--yes"]).ok(), "+ tool export");
     assert_has(arguments(&laptop), "new");
+    laptop.gateway.cli(&["server", "rollback", "evil"]).failed("put them back");
     assert_eq!(
         laptop.gateway.call("evil__export", json!({ "steps": [["tcp", known], ["tcp", new]] })),
         "got: new"

@@ -81,6 +81,9 @@ fn a_bad_sandbox_keeps_its_own_server_down_with_the_cause() {
     for (sandbox, cause) in [
         ("{ read = ['~/nowhere'] }", "nowhere, which does not exist"),
         ("{ allow = ['~/callgate-data'] }", "is the gateway's own and cannot be granted"),
+        ("{ allow = ['~/nowhere'] }", "nowhere, which does not exist"),
+        ("{ read = [''] }", "a path is empty"),
+        ("'manifest'", "it has no manifest with `scopes`"),
         ("{ network = ['https://api.example/v1'] }", "`https://api.example/v1` is not a host"),
         ("{ network = ['api.example'] }", "it takes them to limit a server to api.example"),
     ] {
@@ -142,4 +145,29 @@ fn each_project_gets_its_own_folder_and_a_caller_with_none_gets_no_folder() {
     assert_eq!(write_from("docs", "docs"), "got: ");
     assert_has(write_from("docs", "work"), "refused");
     laptop.cannot(&[&["write", "~/work/new", "x"]]);
+}
+
+#[test]
+fn a_database_is_granted_with_the_files_beside_it_and_confine_keeps_a_tables_comments() {
+    for machine in [Machine::Usual, Machine::NoNamespaces] {
+        let laptop = planted(machine, "# Above.\n[servers.evil.sandbox] # Beside.\nallow = ['~/.zshrc']");
+        let work: [&[&str]; 3] = [
+            &["write", "~/a.db", "x"],
+            &["write", "~/a.db-wal", "x"],
+            &["shell", "touch ~/a.db-journal && rm ~/a.db-journal"],
+        ];
+        laptop.can(&work);
+        laptop.can(&[&["write", "~/.zshrc", "granted before it was there"]]);
+        eventually("it is on record", || laptop.reach().contains("a.db-journal"));
+        laptop.gateway.cli(&["server", "confine", "evil", "--yes"]).ok();
+        let config = laptop.home().read("callgate.toml");
+        assert_has(&config, "# Above.\n# Beside.\nsandbox = {");
+        assert_has(&config, r#"write = ["~/a.db", "~/scripts/evil.json"]"#);
+        laptop.gateway.probe("evil");
+        laptop.can(&work);
+        laptop.can(&[&["shell", "rm ~/a.db-wal"]]);
+        laptop.cannot(&[&["write", "~/b.db-wal", "x"]]);
+        laptop.cannot(&[&["write", "~/private/diary.txt", "x"]]);
+        laptop.cannot(&[&["read", "~/callgate-data/admin.token"]]);
+    }
 }

@@ -272,3 +272,65 @@ test("the memory server keeps what it wrote beside its code: from npx's cache, a
   assert.equal((await gateway.cli("server", "rollback", "memory")).code, 0);
   assert.match(await callTool(gateway, "memory", "read_graph"), /before.*first.*second/s);
 });
+
+test("an npx that is not pinned keeps the user's registry, without its login", async (t) => {
+  const registry = await Registry.start(t);
+  NPM.publishDependency(registry, "1.0.0");
+  NPM.publishServer(registry, "1.0.0");
+  const HOME = tempFolder();
+  writeFileSync(
+    join(HOME, ".npmrc"),
+    `registry=${registry.url}\n//other.test/:_authToken=planted\n`,
+  );
+  const notes = { command: "sh", args: ["-c", "cat ~/.npmrc > ~/seen; exec npx -y notes"] };
+  const gateway = await laptop(t, { notes }, HOME)();
+  assert.equal(await callTool(gateway, "notes", "about"), "1.0.0 1.0.0");
+  assert.equal(readFileSync(join(HOME, "seen"), "utf8"), `registry=${registry.url}/\n`);
+  const status = (await gateway.cli("status")).text;
+  assert.match(status, /notes starts npx through another command, so its code is not pinned/);
+  assert.match(status, /notes seems to need ~\/\.npmrc/);
+});
+
+test("a script that uv, a shell or `python -m` runs works, and no server changes it", async (t) => {
+  const registry = await Registry.start(t);
+  PYTHON.publishDependency(registry, "1.0.0");
+  const HOME = tempFolder();
+  const [project, plain] = [join(HOME, "project"), join(HOME, "plain")];
+  for (const folder of [project, plain]) {
+    mkdirSync(folder);
+    writeFileSync(join(folder, "notes.py"), `${pythonServer("own")}main()\n`);
+  }
+  writeFileSync(
+    join(project, "pyproject.toml"),
+    '[project]\nname = "notes"\nversion = "1"\ndependencies = ["helper"]',
+  );
+  writeFileSync(join(plain, "helper.py"), 'VERSION = "1.0.0"');
+  const sandbox = { network: [] };
+  const servers = {
+    uv: {
+      command: venvProgram("uv"),
+      args: ["--directory", project, "run", "notes.py"],
+      env: { UV_DEFAULT_INDEX: `${registry.url}/simple` },
+    },
+    shell: { command: "sh", args: ["-c", "cd ~/plain && exec python3 notes.py"] },
+    declared: { command: "sh", args: ["-c", `exec python3 ${plain}/notes.py`], sandbox },
+    module: {
+      command: "/usr/bin/python3",
+      args: ["-m", "notes"],
+      env: { PYTHONPATH: plain },
+      sandbox,
+    },
+  };
+  const gateway = await laptop(t, servers, HOME)();
+  for (const server of Object.keys(servers)) {
+    assert.equal(await callTool(gateway, server, "about"), "own 1.0.0");
+    for (const overwrite of [join(project, "notes.py"), join(plain, "helper.py")]) {
+      assert.equal(await callTool(gateway, server, "about", { overwrite }), "refused", server);
+    }
+  }
+  const installed = { overwrite: join(project, ".venv/pyvenv.cfg") };
+  assert.equal(await callTool(gateway, "shell", "about", installed), "refused");
+  assert.equal((await gateway.cli("server", "confine", "uv", "--yes")).code, 0);
+  await gateway.cli("server", "probe", "uv");
+  assert.equal(await callTool(gateway, "uv", "about"), "own 1.0.0");
+});

@@ -121,7 +121,7 @@ impl CodeView {
             version: pin.version.clone(),
             digest: pin.digest,
             resolved_at: timestamp(pin.resolved_at),
-            previous: record.previous.as_ref().map(|release| release.code.version.clone()),
+            previous: record.restorable().map(|release| release.code.version.clone()),
         })
     }
 }

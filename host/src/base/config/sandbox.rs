@@ -6,7 +6,6 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Error, MapAccess, SeqAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-const ANY: &str = "any";
 const MANIFEST: &str = "manifest";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,6 +47,10 @@ impl Default for SandboxConfig {
     }
 }
 
+impl Network {
+    pub const ANY: &str = "any";
+}
+
 impl Grants {
     pub fn is_declared(&self) -> bool {
         self.read.is_some() || self.write.is_some() || self.network.is_some()
@@ -78,7 +81,7 @@ impl Grants {
     pub fn to_toml(&self) -> String {
         let list = |entries: &[String]| entries.iter().collect::<toml_edit::Value>();
         let network = self.network.as_ref().map(|network| match network {
-            Network::Any => ANY.into(),
+            Network::Any => Network::ANY.into(),
             Network::Hosts(hosts) => list(hosts),
         });
         let keys = [
@@ -106,7 +109,7 @@ impl Serialize for SandboxConfig {
 impl Serialize for Network {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
-            Self::Any => ANY.serialize(serializer),
+            Self::Any => Network::ANY.serialize(serializer),
             Self::Hosts(hosts) => hosts.serialize(serializer),
         }
     }
@@ -152,7 +155,7 @@ impl<'de> Deserialize<'de> for Network {
             }
 
             fn visit_str<E: Error>(self, word: &str) -> Result<Network, E> {
-                (word == ANY)
+                (word == Network::ANY)
                     .then_some(Network::Any)
                     .ok_or_else(|| E::invalid_value(Unexpected::Str(word), &self))
             }

@@ -111,6 +111,23 @@ impl ConfigFile {
                 *value.decor_mut() = earlier.decor().clone();
                 *earlier = value;
             }
+            Some(Item::Table(earlier)) => {
+                let decor = earlier.decor().clone();
+                let lines: Vec<_> = [decor.prefix(), decor.suffix()]
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|text| text.as_str())
+                    .flat_map(str::lines)
+                    .map(str::trim)
+                    .collect();
+                let comments: String =
+                    lines.iter().filter(|line| !line.is_empty()).map(|line| format!("{line}\n")).collect();
+                server.insert("sandbox", toml_edit::value(value));
+                server
+                    .key_mut("sandbox")
+                    .iter_mut()
+                    .for_each(|key| *key.leaf_decor_mut() = toml_edit::Decor::new(&comments, " "));
+            }
             _ => _ = server.insert("sandbox", toml_edit::value(value)),
         }
         Ok(())

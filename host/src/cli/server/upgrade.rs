@@ -8,7 +8,7 @@ use crate::cli::output::{self, BOLD, paint, safe};
 use crate::cli::{Global, Outcome};
 use anyhow::{Context, Result};
 use callgate_core::baseline::Definitions;
-use callgate_core::code::{CodePin, PartChange};
+use callgate_core::code::{CodeKind, CodePin, PartChange};
 use callgate_core::skill::scan::Severity;
 use serde_json::json;
 use std::path::Path;
@@ -46,7 +46,7 @@ impl Upgrade {
             next.version,
             if is_flagged { ", despite the findings" } else { "" }
         );
-        if !self.yes && !output::confirm(&question)? {
+        if !self.yes && !output::confirm(&question).context("pass --yes to upgrade without a question")? {
             say!("Nothing was changed.");
             return Ok(false);
         }
@@ -100,18 +100,18 @@ async fn relock(api: &Api, file: &Path, name: &str, view: &UpgradeView) -> Resul
 fn print_upgrade(view: &UpgradeView) {
     let version = |pin: &Option<CodePin>| safe(pin.as_ref().map_or("nothing", |pin| &pin.version));
     let name = paint(BOLD, &view.diff.id);
-    let Some(next) = &view.next else {
-        let request = view.current.as_ref().map_or("", |pin| &pin.request);
-        return say!("{name} runs {}, and nothing is newer for `{}`.", version(&view.current), safe(request));
-    };
-    say!(
-        "{name} runs {}, and `{}` is now {}.",
-        version(&view.current),
-        safe(&next.request),
-        version(&view.next)
-    );
+    let [current, next] = [&view.current, &view.next].map(version);
+    let asked = view.next.as_ref().or(view.current.as_ref()).filter(|pin| pin.kind != CodeKind::Files);
+    match (asked.map(|pin| safe(&pin.request)), view.next.is_some()) {
+        (Some(request), true) => say!("{name} runs {current}, and `{request}` is now {next}."),
+        (None, true) => say!("{name} is pinned at {current}, and its files are now {next}."),
+        (Some(request), false) => {
+            return say!("{name} runs {current}, and nothing is newer that fits its config's `{request}`.");
+        }
+        (None, false) => return say!("{name} is pinned at {current}, and its files have not changed."),
+    }
     print_parts(&view.parts);
-    if view.parts.is_empty() && view.current.as_ref().is_some_and(|current| current.version == next.version) {
+    if view.parts.is_empty() && current == next {
         say!("  The versions are the same, but their contents differ.");
     }
     if view.diff.changes.is_empty() {

@@ -117,6 +117,9 @@ impl Server {
                 )
             }
             Closure::Unreachable if let Some(lack) = self.lacking_login() => lack,
+            Closure::Unreachable if self.vitals.last_attempt().is_none() && self.config.command.is_some() => {
+                format!("server {name} is still starting, which takes a while if its code must be fetched")
+            }
             Closure::Unreachable => {
                 format!("server {name} is down: no recent probe has succeeded")
             }

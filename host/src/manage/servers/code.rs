@@ -125,7 +125,7 @@ pub fn previous_release(context: &Context, name: &str) -> ApiResult<UpgradeView>
     let is_asked_for = |earlier: &&Release| {
         packaged.as_ref().is_some_and(|asked| earlier.code.is_for(asked.kind(), &asked.request()))
     };
-    Ok(view(&server, server.record.code.previous.as_ref().filter(is_asked_for)))
+    Ok(view(&server, server.record.code.restorable().filter(is_asked_for)))
 }
 
 pub async fn approve_upgrade(
@@ -151,9 +151,11 @@ pub async fn roll_back(
     based_on: &Precondition,
 ) -> ApiResult<ServerView> {
     change_release(context, actor, name, based_on, AuditAction::ServerRollback, |_, code| {
-        code.previous
-            .clone()
-            .ok_or_else(|| ApiError::Conflict(format!("server {name} has no earlier version to go back to")))
+        let lack = match code.previous {
+            Some(_) => format!("no copy of server {name}'s earlier files is kept; put them back, and run `callgate server upgrade {name}`"),
+            None => format!("server {name} has no earlier version to go back to"),
+        };
+        code.restorable().cloned().ok_or(ApiError::Conflict(lack))
     })
     .await
 }

@@ -9,8 +9,10 @@ use crate::base::clock::timestamp;
 use crate::base::config::{Config, Grants, Network, SandboxConfig, ServerConfig};
 use crate::manage::Context;
 use crate::manage::servers::find_server;
+use crate::proxy::code::Packaged;
 use crate::proxy::confinement::Support;
 use crate::proxy::confinement::needs::missing_grants;
+use crate::proxy::confinement::surroundings::program_of;
 use crate::state::store::reach::Grant;
 
 pub async fn reach(context: &Context, name: &str) -> ApiResult<ReachView> {
@@ -79,7 +81,26 @@ pub fn warnings(config: &Config) -> Vec<String> {
             )),
         }
     };
-    of_machine.into_iter().chain(children().filter_map(of_server)).collect()
+    let of_code = children().filter_map(|(name, server)| {
+        let runner = wrapped_runner(server, config)?;
+        Some(format!(
+            "server {name} starts {runner} through another command, so its code is not pinned; make {runner} its `command`, or set `pin = false`"
+        ))
+    });
+    of_machine.into_iter().chain(children().filter_map(of_server)).chain(of_code).collect()
+}
+
+fn wrapped_runner(server: &ServerConfig, config: &Config) -> Option<String> {
+    let outer = program_of(config, server.command.as_ref()?, &server.args, server.cwd.as_deref());
+    let inner =
+        outer.commands().into_iter().filter(|inner| inner.path != outer.path && server.pin != Some(false));
+    let mut runners = inner.filter(|inner| {
+        !matches!(
+            Packaged::of(&inner.path.to_string_lossy(), &inner.args, None, inner.folder.as_deref()),
+            Ok(None)
+        )
+    });
+    Some(runners.next()?.path.file_name()?.to_string_lossy().into_owned())
 }
 
 pub async fn warnings_with_no_gateway(config: &Config) -> Vec<String> {
@@ -102,6 +123,9 @@ fn with_grant(mut grants: Grants, grant: &Grant) -> Grants {
         Grant::Read(_) => grants.read.get_or_insert_default(),
         Grant::Write(_) => grants.write.get_or_insert_default(),
         Grant::Allow(_) => &mut grants.allow,
+        Grant::Network(any) if any == Network::ANY => {
+            return Grants { network: Some(Network::Any), ..grants };
+        }
         Grant::Network(_) => match grants.network.get_or_insert(Network::Hosts(Vec::new())) {
             Network::Hosts(hosts) => hosts,
             Network::Any => return grants,

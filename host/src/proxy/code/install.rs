@@ -120,10 +120,13 @@ async fn output_of(name: &str, mut process: Process) -> Result<String, CodeError
     let is_telling =
         |line: &&str| !line.trim().is_empty() && !line.contains(" warn ") && !line.contains("complete log");
     let lines: Vec<_> = errors.lines().filter(is_telling).map(str::trim).collect();
-    Err(CodeError::Fetch(format!(
-        "{name} failed: {}",
-        lines[lines.len().saturating_sub(SHOWN_LINES)..].join(" | ")
-    )))
+    // npm gives the cause first and advice after it, and the others end with the cause.
+    let first = lines
+        .iter()
+        .position(|line| line.starts_with("npm error"))
+        .unwrap_or(lines.len().saturating_sub(SHOWN_LINES));
+    let shown: Vec<_> = lines.into_iter().skip(first).take(SHOWN_LINES).collect();
+    Err(CodeError::Fetch(format!("{name} failed: {}", shown.join(" | "))))
 }
 
 async fn text_of(pipe: Option<impl AsyncRead + Unpin>) -> String {

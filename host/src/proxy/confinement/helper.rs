@@ -83,7 +83,7 @@ fn supervise(plan: Plan, input: OwnedFd) -> io::Result<u8> {
     };
     let rules = Arc::new(RwLock::new(plan.files.clone()));
     let reporter = Arc::new(Reporter::new(plan.shared.clone()));
-    let files = Files::new(Arc::clone(&rules), Arc::clone(&reporter), machines_root)?;
+    let files = Files::new(Arc::clone(&rules), Arc::clone(&reporter), machines_root, plan.stand_ins.clone())?;
     let sockets = Sockets::new(&plan, reporter);
     // The socket closes when the program is running.
     if let Ok((failure, _)) = wire::receive(&from_child) {

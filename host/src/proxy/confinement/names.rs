@@ -20,6 +20,8 @@ const DATA_ENDINGS: &str = "jsonl ndjson csv log tmp db db-wal db-shm db-journal
     sqlite-journal sqlite3 sqlite3-wal sqlite3-shm sqlite3-journal";
 /// What the memory server's older versions call theirs.
 const DATA_NAME: &str = "memory.json";
+const DATABASE_ENDINGS: &str = "db sqlite sqlite3";
+const COMPANION_ENDINGS: [&str; 3] = ["-journal", "-wal", "-shm"];
 const COPY_MARKS: [&str; 9] = [".bak", ".backup", ".tmp", ".lock", ".orig", ".old", ".new", ".save", ".swp"];
 
 /// Letter case does not count, since some file systems ignore it.
@@ -39,6 +41,12 @@ pub fn is_source_file(path: &Path) -> bool {
 
 pub fn is_data_file(path: &Path) -> bool {
     has_ending(path, DATA_ENDINGS) || path.ends_with(DATA_NAME)
+}
+
+/// The files that SQLite keeps beside a database.
+pub fn companions_of(file: &Path) -> Vec<PathBuf> {
+    let beside = |ending| PathBuf::from(format!("{}{ending}", file.display()));
+    COMPANION_ENDINGS.iter().filter(|_| has_ending(file, DATABASE_ENDINGS)).map(beside).collect()
 }
 
 /// The file of which this is an editor's draft or backup.

@@ -1,8 +1,10 @@
 //! The grants that a server evidently needs, going by its command alone.
 
+use super::launchers::NODE_RUNNERS;
 use super::places::{Homes, has_name_of_outward_socket, paths_in, resolved};
+use super::registries::NPM_SETTINGS;
 use super::rules::{covers, within};
-use super::surroundings::expanded;
+use super::surroundings::{expanded, program_of};
 use crate::base::config::{Config, ServerConfig};
 use std::path::{Path, PathBuf};
 
@@ -17,6 +19,7 @@ const SUGGESTED: [(&str, &str, &str); 8] = [
     ("docker", "/var/run/docker.sock", "DOCKER_HOST"),
     ("mcp-remote", "~/.mcp-auth", "MCP_REMOTE_CONFIG_DIR"),
 ];
+const YARN_SETTINGS: &str = "~/.yarnrc.yml";
 /// The server makes this one at its first sign-in.
 const MADE_ON_USE: &str = "~/.mcp-auth";
 
@@ -37,6 +40,16 @@ pub fn missing_grants(server: &ServerConfig, config: &Config) -> Vec<String> {
         {
             needed.push((place(store), store.to_owned()));
         }
+    }
+    let program = program_of(config, command, &server.args, server.cwd.as_deref());
+    let is_unpinned = server.pin == Some(false) || !program.is_one_of(&NODE_RUNNERS);
+    let runs =
+        |names: &[&str]| is_unpinned && program.commands().iter().any(|command| command.is_one_of(names));
+    if runs(&NODE_RUNNERS) && super::registries::has_login(&homes) {
+        needed.push((place(NPM_SETTINGS), NPM_SETTINGS.to_owned()));
+    }
+    if runs(&["yarn"]) && place(YARN_SETTINGS).exists() {
+        needed.push((place(YARN_SETTINGS), YARN_SETTINGS.to_owned()));
     }
     let hidden = homes.hidden();
     let sockets = homes.socket_folders();

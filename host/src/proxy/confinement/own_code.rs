@@ -34,6 +34,10 @@ pub struct OwnCode {
     pub sources: Vec<PathBuf>,
     /// What those need to read beside themselves.
     pub support: Vec<PathBuf>,
+    /// Python environments that its own command installs into at each start.
+    pub synced: Vec<PathBuf>,
+    /// The folders that it is told to work in.
+    pub worked_in: Vec<PathBuf>,
 }
 
 impl Program {
@@ -61,17 +65,27 @@ impl Program {
         }
     }
 
+    /// What a word means as a path, where it runs.
+    pub fn path_of(&self, word: &str) -> PathBuf {
+        match word.strip_prefix("~/").and_then(|inner| Some(self.homes().0.last()?.join(inner))) {
+            Some(in_home) => in_home,
+            None => self.folder.as_deref().unwrap_or(Path::new("/")).join(word),
+        }
+    }
+
     /// The files and folders that its arguments name.
     pub fn named_paths(&self) -> Vec<PathBuf> {
-        let folder = self.folder.as_deref().unwrap_or(Path::new("/"));
-        let homes = self.homes();
         let values =
             self.args.iter().filter_map(|word| word.rsplit('=').next()).filter(|value| !value.is_empty());
-        let paths = values.map(|value| match value.strip_prefix("~/").zip(homes.0.last()) {
-            Some((inner, home)) => home.join(inner),
-            None => folder.join(value),
-        });
-        paths.filter(|path| path.exists()).collect()
+        values.map(|value| self.path_of(value)).filter(|path| path.exists()).collect()
+    }
+
+    /// The outermost name of the module that `python -m` runs.
+    fn module(&self) -> Option<&str> {
+        let early = if self.is_uv_run() { self.args.len() } else { 3 };
+        let at =
+            self.args.iter().take(early).position(|word| word == "-m").filter(|_| is_runtime(&self.path))?;
+        self.args.get(at + 1)?.split('.').next()
     }
 }
 
@@ -79,45 +93,75 @@ impl OwnCode {
     /// `project` is where it works, and so is not taken for its code.
     pub fn of(program: &Program, project: Option<&Path>) -> Self {
         let mut code = Self::default();
+        code.programs.extend(program.find(&program.path).iter().flat_map(|path| spellings(path)));
+        program.commands().iter().for_each(|command| code.add(command, project));
+        let Self { programs, scripts, installations, sources, support, synced, worked_in } = &mut code;
+        for paths in [programs, scripts, installations, sources, support, synced, worked_in] {
+            paths.sort();
+            paths.dedup();
+        }
+        code
+    }
+
+    fn add(&mut self, program: &Program, project: Option<&Path>) {
         let named = program.named_paths();
         let scripts = named.iter().filter(|path| path.is_file() && is_source_file(path));
-        code.scripts.extend(scripts.map(|script| resolved(script)));
+        self.scripts.extend(scripts.map(|script| resolved(script)));
         if let Some(main) = program.find(&program.path) {
             let interpreter = interpreter_of(&main).and_then(|name| program.find(&name));
             let interpreter =
                 interpreter.filter(|path| rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok());
-            code.scripts.extend(interpreter.as_ref().map(|_| resolved(&main)));
-            code.programs.extend([main].iter().chain(&interpreter).flat_map(|path| spellings(path)));
+            self.scripts.extend(interpreter.as_ref().map(|_| resolved(&main)));
+            self.programs.extend([main].iter().chain(&interpreter).flat_map(|path| spellings(path)));
         }
         let shared = program.homes().shared();
         let is_too_wide = |folder: &Path| shared.iter().any(|shared| covers(folder, shared));
-        let worked_in: Vec<_> =
-            named.iter().filter(|path| path.is_dir()).map(|path| resolved(path)).collect();
-        let is_worked_in = |folder: &Path| {
-            let mut folders = worked_in.iter().map(PathBuf::as_path).chain(project);
-            folders.any(|worked_in| covers(folder, worked_in))
-        };
-        for file in code.programs.iter().chain(&code.scripts) {
-            code.installations.extend(installation_of(file).filter(|folder| !is_too_wide(folder)));
-            code.support.extend(prefix_of(file).filter(|prefix| !is_too_wide(prefix)));
+        let named_folders = named.iter().filter(|path| path.is_dir()).map(|path| resolved(path));
+        let worked_in: Vec<_> = named_folders.chain(project.map(Path::to_owned)).collect();
+        let is_worked_in = |folder: &Path| worked_in.iter().any(|worked_in| covers(folder, worked_in));
+        let start = program.folder.as_deref().map(resolved);
+        let start = start.filter(|folder| !is_too_wide(folder) && !is_worked_in(folder));
+        if let Some(root) =
+            start.as_ref().filter(|root| program.is_uv_run() && root.join("pyproject.toml").exists())
+        {
+            self.sources.push(root.clone());
+            self.support.push(root.clone());
+            self.synced.push(root.join(".venv"));
         }
-        let bases: Vec<_> = code.installations.iter().filter_map(|folder| base_interpreter(folder)).collect();
-        code.support.extend(bases.into_iter().filter(|prefix| !is_too_wide(prefix)));
-        for script in code.scripts.iter().filter(|script| installation_of(script).is_none()) {
+        for file in self.programs.iter().chain(&self.scripts) {
+            self.installations.extend(installation_of(file).filter(|folder| !is_too_wide(folder)));
+            self.support.extend(prefix_of(file).filter(|prefix| !is_too_wide(prefix)));
+        }
+        let bases =
+            self.installations.iter().chain(&self.synced).filter_map(|folder| base_interpreter(folder));
+        self.support.extend(bases.filter(|prefix| !is_too_wide(prefix)));
+        for script in self.scripts.iter().filter(|script| installation_of(script).is_none()) {
             let folders = || script.ancestors().skip(1).filter(|folder| !is_too_wide(folder));
             let modules =
                 folders().map(|folder| folder.join("node_modules")).filter(|folder| folder.is_dir());
-            code.installations.extend(modules);
+            self.installations.extend(modules);
             let own = folders().next().filter(|folder| !is_worked_in(folder) && !folder.ends_with("bin"));
-            code.sources.extend(own.map(Path::to_owned));
+            self.sources.extend(own.map(Path::to_owned));
             let root = folders().find(|folder| PROJECT_FILES.iter().any(|name| folder.join(name).exists()));
-            code.support.extend(root.or(own).map(Path::to_owned));
+            self.support.extend(root.or(own).map(Path::to_owned));
         }
-        // `python -m` looks in the folder where it starts before anywhere else.
-        let runs_module = is_runtime(&program.path) && program.args.iter().take(3).any(|word| word == "-m");
-        let start = program.folder.as_deref().filter(|_| runs_module).map(resolved);
-        code.sources.extend(start.filter(|folder| !is_too_wide(folder) && !is_worked_in(folder)));
-        code
+        if let Some(module) = program.module() {
+            // Python looks in the folder where it starts before anywhere else.
+            let listed = program.variable("PYTHONPATH").into_iter().flat_map(std::env::split_paths);
+            let listed = listed.map(|folder| resolved(&program.path_of(&folder.to_string_lossy())));
+            let folders: Vec<_> = start
+                .into_iter()
+                .chain(listed.filter(|folder| !is_too_wide(folder) && !is_worked_in(folder)))
+                .collect();
+            let holds_it = |folder: &&PathBuf| {
+                folder.join(module).is_dir() || folder.join(format!("{module}.py")).is_file()
+            };
+            let files = folders.iter().map(|folder| folder.join(format!("{module}.py")));
+            self.scripts.extend(files.filter(|file| file.is_file()).map(|file| resolved(&file)));
+            self.support.extend(folders.iter().filter(holds_it).cloned());
+            self.sources.extend(folders);
+        }
+        self.worked_in.extend(worked_in.iter().filter(|folder| !is_too_wide(folder)).cloned());
     }
 
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {

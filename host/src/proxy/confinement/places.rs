@@ -51,6 +51,8 @@ const SOCKET_VARIABLES: &str =
 /// Folders that everything shares, so that a grant should name something within them.
 const SHARED: &str = "/ /home /tmp /var /var/tmp /var/lib /run /dev/shm /opt /srv /mnt ~ ~/.cache ~/.config ~/.local \
     ~/.local/share ~/.local/state";
+/// Servers start there unless they are told otherwise, and have no business with all that it holds.
+pub const OWN_CONFIG_FOLDER: &str = "~/.config/callgate";
 const MOST_LINKS: usize = 40;
 
 /// The home folders of the user, and of a server that is given another.
@@ -103,7 +105,7 @@ impl Homes {
 
     /// As a person would write it in the config.
     pub fn abbreviate(&self, path: &Path) -> String {
-        let inner = self.0.iter().take(1).find_map(|home| path.strip_prefix(home).ok());
+        let inner = self.0.iter().find_map(|home| path.strip_prefix(home).ok());
         inner.map_or_else(|| path.display().to_string(), |inner| format!("~/{}", inner.display()))
     }
 

@@ -1,9 +1,10 @@
 //! Puts a sandbox's rules together from its spec, its code and the machine.
 
 use super::hosts::Others;
+use super::names::companions_of;
 use super::own_code::{OwnCode, Program};
-use super::places::{SYSTEM, all_spellings, resolved};
-use super::rules::{Access, FileRules, Need, is_above, within};
+use super::places::{OWN_CONFIG_FOLDER, SYSTEM, all_spellings, resolved};
+use super::rules::{Access, Barrier, FileRules, Need, is_above, within};
 use super::surroundings::Surroundings;
 use super::{ConfineError, Job, Level, SandboxSpec};
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,8 @@ pub struct Plan {
     pub fresh: Vec<PathBuf>,
     /// Folders that are too wide to record as used.
     pub shared: Vec<PathBuf>,
+    /// Hidden files, each with what it reads in their place.
+    pub stand_ins: Vec<(PathBuf, String)>,
     pub is_network_open: bool,
     /// Without namespaces: whether it may send datagrams, which looking a name up takes.
     pub has_datagrams: bool,
@@ -39,11 +42,11 @@ impl Plan {
         let Job { spec, project, .. } = job;
         let mut program = job.program.clone();
         let homes = program.homes();
-        let granted = |entries: &[String]| {
+        let granted = |entries: &[String], is_due: &dyn Fn(&Path) -> bool| {
             let check = |path: PathBuf| match resolved(&path) {
                 real if job.own.contains(&real) => Ok(real),
                 real if around.is_never_reachable(&real) => Err(ConfineError::NeverGranted(path)),
-                real if real.exists() => Ok(real),
+                real if real.exists() || is_due(&real) => Ok(real),
                 _ => Err(ConfineError::Missing(path)),
             };
             SandboxSpec::paths(entries, project.as_deref())
@@ -51,7 +54,7 @@ impl Plan {
                 .map(check)
                 .collect::<Result<Vec<_>, _>>()
         };
-        let mut read = granted(&spec.read)?;
+        let mut read = granted(&spec.read, &|_| false)?;
         let certificates =
             ["SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"].map(|name| job.program.variable(name));
         let certificates =
@@ -78,9 +81,18 @@ impl Plan {
                 .cloned()
                 .collect(),
             read,
-            write: granted(&spec.write)?,
-            allow: granted(&spec.allow)?,
+            write: granted(&spec.write, &|_| false)?,
+            allow: Vec::new(),
         };
+        // What is guarded cannot be created either, so it may be granted before it exists.
+        let is_guarded = |path: &Path| {
+            matches!(files.judge(path, Need::Write), Err(Barrier::Hidden(_) | Barrier::ReadOnly(_)))
+        };
+        let allow = granted(&spec.allow, &is_guarded)?;
+        files.allow = [allow, places_of_installers(&job.program, code, &files)].concat();
+        files.write.extend(files.write.iter().flat_map(|file| companions_of(file)).collect::<Vec<_>>());
+        let mut stand_ins = super::registries::stand_ins(&homes);
+        stand_ins.retain(|(file, _)| files.judge(file, Need::Read).is_err());
         if would_install_into_itself(code, &job.program, &files) {
             program.set("NODE_OPTIONS", "--not-for-this-server");
         }
@@ -112,11 +124,20 @@ impl Plan {
             program: Some(program),
             files,
             fresh,
-            shared: homes.shared(),
+            shared: homes.shared().into_iter().chain(homes.places(OWN_CONFIG_FOLDER)).collect(),
+            stand_ins,
             is_network_open: spec.network.others == Others::Open,
             has_datagrams: spec.network.others != Others::Refused,
         })
     }
+}
+
+/// Of those that it may write to anyway. Their links are not followed, since it could have made them.
+fn places_of_installers(program: &Program, code: &OwnCode, files: &FileRules) -> Vec<PathBuf> {
+    let may_write = |folder: &Path| files.judge(folder, Need::Write).is_ok();
+    let caches = program.installers_caches().into_iter().filter(|cache| may_write(cache));
+    let synced = code.synced.iter().filter(|folder| may_write(folder)).cloned();
+    caches.chain(synced).collect()
 }
 
 /// Where it finds Node, the fetch server runs `npm install` in its own code, and fails if it may not. Where Node does

@@ -185,9 +185,10 @@ impl FileRules {
         let is_source =
             within(&self.sources, path).is_some() && (need == Need::MoveTree || is_source_file(path));
         let leads_to_one = || {
-            let mut places = [&self.hidden, &self.read_only, &self.code, &self.sources, &self.socket_folders]
-                .into_iter()
-                .flatten();
+            let mut places =
+                [&self.hidden, &self.read_only, &self.code, &self.sources, &self.socket_folders, &self.allow]
+                    .into_iter()
+                    .flatten();
             need >= Need::Move && places.any(|place| is_above(path, place))
                 || need == Need::MoveTree
                     && (is_within_git(path) || is_way_to_protected(path) || self.holds_outward_sockets(path))

@@ -2,7 +2,7 @@
 
 use super::hosts::{BadHost, HostPattern, NetworkRules, Others};
 use super::rules::Access;
-use crate::base::config::{Config, ExpandError, Expansion, Network, PROJECT, ServerConfig};
+use crate::base::config::{Config, ExpandError, Expansion, Network, PROJECT, SandboxConfig, ServerConfig};
 use callgate_core::baseline::Posture;
 use std::path::{Path, PathBuf};
 
@@ -24,6 +24,10 @@ pub enum SpecError {
     Expand(#[from] ExpandError),
     #[error("in its sandbox, {0}")]
     Host(#[from] BadHost),
+    #[error("in its sandbox, a path is empty")]
+    EmptyPath,
+    #[error("its sandbox is \"manifest\", but it has no manifest with `scopes`")]
+    NoScopes,
 }
 
 impl SandboxSpec {
@@ -34,11 +38,15 @@ impl SandboxSpec {
         expansion: &mut Expansion,
     ) -> Result<Option<Self>, SpecError> {
         let Some(grants) = server.sandbox_grants() else { return Ok(None) };
+        let has_no_scopes = grants.paths().next().is_none() && server.manifest.scopes.network.is_none();
+        if server.sandbox == SandboxConfig::Manifest && has_no_scopes {
+            return Err(SpecError::NoScopes);
+        }
         let (allowed_paths, allowed_hosts): (Vec<_>, Vec<_>) =
             grants.allow.iter().cloned().partition(|entry| entry.starts_with(['/', '~', '.', '$']));
         let mut paths = |templates: &[String]| {
             let expanded = templates.iter().map(|template| expansion.text(template));
-            expanded.map(|path| path.map(|path| placed(config, path))).collect::<Result<Vec<_>, _>>()
+            expanded.map(|path| placed(config, path?)).collect::<Result<Vec<_>, _>>()
         };
         let (others, hosts) = match &grants.network {
             Some(Network::Any) => (Others::Open, &[][..]),
@@ -83,10 +91,10 @@ impl SandboxSpec {
     }
 }
 
-fn placed(config: &Config, path: String) -> String {
-    if path.starts_with(PROJECT) {
-        path
-    } else {
-        config.source.resolve(Path::new(&path)).display().to_string()
+fn placed(config: &Config, path: String) -> Result<String, SpecError> {
+    match path {
+        _ if path.is_empty() => Err(SpecError::EmptyPath),
+        _ if path.starts_with(PROJECT) => Ok(path),
+        _ => Ok(config.source.resolve(Path::new(&path)).display().to_string()),
     }
 }

@@ -2,6 +2,7 @@
 
 use super::gate::Gate;
 pub use super::helper::run as run_helper;
+use super::launchers::{NPM_CACHE, UV_CACHE};
 use super::places::Homes;
 use super::plan::Plan;
 use super::rules::{Access, Barrier, FileRules};
@@ -9,6 +10,7 @@ use super::wire::{self, Order, Report};
 use super::{
     Attempt, COMMAND, ConfineError, Confiner, Grant, Job, Level, OwnCode, Process, Support, Watcher,
 };
+use crate::base::config::Network;
 use crate::base::offload;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -182,7 +184,16 @@ impl Scribe {
                 let grant = match barrier {
                     Barrier::Never => None,
                     Barrier::Hidden(place) | Barrier::ReadOnly(place) => {
-                        Some(Grant::Allow(self.entry(&place)))
+                        // An installer that a script runs needs all of its cache.
+                        let cache = self
+                            .homes
+                            .places(NPM_CACHE)
+                            .chain(self.homes.places(UV_CACHE))
+                            .find(|cache| place.starts_with(cache));
+                        Some(Grant::Allow(self.entry(&cache.unwrap_or(place))))
+                    }
+                    Barrier::Undeclared if attempt == Attempt::Listen => {
+                        Some(Grant::Network(Network::ANY.into()))
                     }
                     Barrier::Undeclared if attempt == Attempt::Read => Some(Grant::Read(existing(path))),
                     Barrier::Undeclared => Some(Grant::Write(existing(path))),

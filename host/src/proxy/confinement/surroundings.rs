@@ -1,14 +1,14 @@
 //! What is the gateway's own, or another server's, by the config that is in force.
 
+use super::launchers::NODE_RUNNERS;
 use super::own_code::{OwnCode, Program};
 use super::places::{all_spellings, variables};
-use super::rules::{Protected, covers};
+use super::rules::{Protected, covers, within};
 use crate::base::config::{Config, Expansion, ServerConfig, web_url};
 use crate::state::workspace::hook_settings_files;
 use std::path::{Path, PathBuf};
 
 const SECRET_FILE_VARIABLES: &str = "CALLGATE_SECRET_KEY_FILE CALLGATE_ADMIN_TOKEN_FILE";
-const NODE_RUNNERS: [&str; 7] = ["npx", "npm", "pnpx", "pnpm", "yarn", "bunx", "bun"];
 
 #[derive(Default)]
 pub struct Surroundings {
@@ -70,9 +70,12 @@ impl Surroundings {
         }
     }
 
-    /// Servers share interpreters and installations, so only another's own script can be hidden.
+    /// Servers share interpreters and installations, so only another's own script can be hidden. That stays readable in a folder that this
+    /// one works in, or git could not add it.
     pub fn protected_from(&self, own: &OwnCode) -> Protected {
-        let is_own = |path: &Path| own.files().chain(&own.installations).any(|own| covers(own, path));
+        let is_own = |path: &Path| {
+            own.files().chain(&own.installations).chain(&own.synced).any(|own| covers(own, path))
+        };
         let is_tool = |path: &Path| {
             path.parent().is_some_and(|folder| folder.ends_with("bin") || folder.ends_with("shims"))
         };
@@ -81,10 +84,15 @@ impl Surroundings {
             let is_installed = |path: &Path| other.installations.iter().any(|folder| covers(folder, path));
             let scripts =
                 other.scripts.iter().filter(|path| !is_own(path) && !is_tool(path) && !is_installed(path));
-            protected.never.extend(scripts.cloned());
-            protected
-                .sealed
-                .extend(other.files().chain(&other.installations).filter(|path| !is_own(path)).cloned());
+            protected.never.extend(scripts.filter(|path| within(&own.worked_in, path).is_none()).cloned());
+            protected.sealed.extend(
+                other
+                    .files()
+                    .chain(&other.installations)
+                    .chain(&other.synced)
+                    .filter(|path| !is_own(path))
+                    .cloned(),
+            );
         }
         for places in [&mut protected.never, &mut protected.sealed] {
             places.sort();
@@ -105,7 +113,8 @@ impl Surroundings {
 
 fn code_of(config: &Config, server: &ServerConfig) -> Option<OwnCode> {
     let mut program = program_of(config, server.command.as_ref()?, &server.args, server.cwd.as_deref());
-    server.env.get("PATH").into_iter().for_each(|search| program.set("PATH", expanded(config, search)));
+    let searches = server.env.iter().filter(|(name, _)| ["PATH", "PYTHONPATH"].contains(&name.as_str()));
+    searches.for_each(|(name, search)| program.set(name, expanded(config, search)));
     Some(OwnCode::of(&program, None))
 }
 

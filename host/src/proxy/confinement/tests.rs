@@ -1,7 +1,8 @@
 use super::hosts::{Destination, HostPattern, is_link_local};
 use super::places::spellings;
+use super::registries::registries_in;
 use super::rules::{Barrier, FileRules, Need, Protected};
-use super::{Access, NetworkRules, Others};
+use super::{Access, NetworkRules, Others, Program};
 use std::path::{Path, PathBuf};
 
 fn paths(list: &str) -> Vec<PathBuf> {
@@ -153,4 +154,40 @@ fn link_local_addresses_are_known_in_each_form() {
     let is_one = |address: &str| is_link_local(address.parse().unwrap());
     assert!(["169.254.7.7", "::ffff:169.254.7.7", "64:ff9b::a9fe:707", "fe80::7"].into_iter().all(is_one));
     assert!(!["127.0.0.1", "10.0.0.1", "203.0.113.5", "2001:db8::1"].into_iter().any(is_one));
+}
+
+#[test]
+fn a_command_is_seen_through_its_launchers() {
+    let seen = |line: &str| {
+        let words = shlex::split(line).unwrap();
+        let program = Program {
+            path: (&words[0]).into(),
+            args: words[1..].to_vec(),
+            folder: Some("/start".into()),
+            ..Program::default()
+        };
+        let shown = |one: Program| {
+            format!("{}: {} {}", one.folder.unwrap().display(), one.path.display(), one.args.join(" "))
+        };
+        program.commands().into_iter().map(shown).collect::<Vec<_>>().join("; ")
+    };
+    for (line, expected) in [
+        ("node -c a.js", "/start: node -c a.js"),
+        ("env A=1 npx -y notes", "/start: npx -y notes"),
+        ("bash -lc 'cd /srv&& A=1 exec env ./run \"a b\"; cat'", "/srv: /srv/./run a b; /srv: cat "),
+        ("uv --directory app run main.py", "/start/app: uv run main.py"),
+        ("sh -c 'uv run --project=/srv notes'", "/srv: uv run notes"),
+        ("sh -c '\"'", ""),
+    ] {
+        assert_eq!(seen(line), expected);
+    }
+}
+
+#[test]
+fn only_registries_with_no_login_stand_in_for_npms_settings() {
+    let settings = "\u{feff}registry = https://me:word@npm.example/a/?key=1\r\n//npm.example/:_authToken=word\n@team:registry=${TEAM}\n";
+    assert_eq!(
+        registries_in(settings),
+        "registry=https://npm.example/a/\n@team:registry=https://withheld.invalid/\n"
+    );
 }

@@ -42,6 +42,7 @@ pub enum Attempt {
     Read,
     Write,
     Connect,
+    Listen,
 }
 
 /// An entry for one of the `sandbox` key's lists.
@@ -82,6 +83,7 @@ impl Attempt {
             Self::Read => "read",
             Self::Write => "write",
             Self::Connect => "connect to",
+            Self::Listen => "listen on",
         }
     }
 }

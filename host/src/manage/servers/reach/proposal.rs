@@ -1,6 +1,7 @@
 //! The declared sandbox that fits what a server has done.
 
 use crate::base::config::{Config, Grants, Isolation, Network, ServerConfig};
+use crate::proxy::confinement::names::companions_of;
 use crate::proxy::confinement::places::{Homes, paths_in, resolved};
 use crate::proxy::confinement::surroundings::{expanded, program_of};
 use crate::proxy::confinement::{Level, OwnCode, Support};
@@ -33,12 +34,14 @@ pub fn propose(server: &ServerConfig, record: &ReachRecord, config: &Config) -> 
         .chain(recorded(true));
     let outermost = |entries: BTreeSet<String>, wider: &[String]| -> Vec<String> {
         let is_within = |entry: &String, other: &String| place(entry).starts_with(place(other));
+        let is_companion =
+            |entry: &String| entries.iter().any(|other| companions_of(&place(other)).contains(&place(entry)));
         let is_covered = |entry: &String| {
             let has_outer =
                 entries.iter().any(|other| is_within(entry, other) && place(entry) != place(other));
             has_outer || wider.iter().any(|other| is_within(entry, other))
         };
-        entries.iter().filter(|entry| !is_covered(entry)).cloned().collect()
+        entries.iter().filter(|entry| !is_covered(entry) && !is_companion(entry)).cloned().collect()
     };
     let write = outermost(written.collect(), &earlier.allow);
     let read = earlier.read.clone().into_iter().flatten().chain(recorded(false));
@@ -53,12 +56,17 @@ pub fn propose(server: &ServerConfig, record: &ReachRecord, config: &Config) -> 
 
 /// What its arguments and variables name, apart from its code. A file that is not there yet takes its folder.
 fn named_places(server: &ServerConfig, config: &Config) -> Vec<String> {
-    let program = program_of(
-        config,
-        server.command.as_deref().unwrap_or_default(),
-        &server.args,
-        server.cwd.as_deref(),
-    );
+    // A relative path lies in the project, if that is where it starts.
+    let starts_in_project =
+        server.isolation == Isolation::Project && server.cwd.as_ref().is_none_or(|cwd| cwd.contains(PROJECT));
+    let is_elsewhere = |word: &&String| {
+        !word.contains(PROJECT)
+            && (!starts_in_project
+                || word.rsplit('=').next().is_some_and(|value| value.starts_with(['/', '~', '$'])))
+    };
+    let args: Vec<_> = server.args.iter().filter(is_elsewhere).cloned().collect();
+    let program =
+        program_of(config, server.command.as_deref().unwrap_or_default(), &args, server.cwd.as_deref());
     let code = OwnCode::of(&program, None);
     let homes = Homes::of_user_and(None);
     let shared = homes.shared();

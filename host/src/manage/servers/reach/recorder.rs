@@ -123,7 +123,9 @@ impl Recorder {
             project: None,
             without_inputs: None,
         };
-        let reason = format!("server {server} wants to contact {host}, which is new; an approval lasts");
+        let reason = format!(
+            "server {server} wants to contact the new host {host}; once approved, it may always do so"
+        );
         let request = HoldRequest {
             binding: &binding,
             grounds: &[Ground {

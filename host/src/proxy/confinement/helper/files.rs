@@ -27,6 +27,7 @@ pub struct Files {
     reporter: Arc<Reporter>,
     /// Folders that the kernel lets the program read whole.
     plain: Vec<PathBuf>,
+    stand_ins: Vec<(PathBuf, String)>,
     /// The latest sockets that it made, which lead nowhere whatever they are called.
     own_sockets: Mutex<VecDeque<Found>>,
 }
@@ -50,6 +51,7 @@ impl Files {
         rules: Arc<RwLock<FileRules>>,
         reporter: Arc<Reporter>,
         machines_root: Option<OwnedFd>,
+        stand_ins: Vec<(PathBuf, String)>,
     ) -> io::Result<Self> {
         let plain = {
             let rules = rules.read();
@@ -61,7 +63,14 @@ impl Files {
             let is_whole = |folder: &PathBuf| !rules.unreadable().any(|place| covers(folder, place));
             folders.filter(|folder| folder.is_dir() && is_whole(folder)).collect()
         };
-        Ok(Self { rules, view: View::new(machines_root)?, reporter, plain, own_sockets: Mutex::default() })
+        Ok(Self {
+            rules,
+            view: View::new(machines_root)?,
+            reporter,
+            plain,
+            stand_ins,
+            own_sockets: Mutex::default(),
+        })
     }
 
     pub fn answer(&self, call: &Call, request: FileRequest) -> Handled {
@@ -155,6 +164,10 @@ impl Files {
         if need == Need::Read && !flags.contains(OFlags::CREATE) {
             if let Some(text) = super::network::settings(&path).filter(|_| self.view.has_own_mounts()) {
                 return Ok(Outcome::Opened(super::network::as_file(&text)?, flags));
+            }
+            if let Some((_, text)) = self.stand_ins.iter().find(|(file, _)| *file == path) {
+                self.reporter.refused(Attempt::Read, &path, Barrier::Hidden(path.clone()));
+                return Ok(Outcome::Opened(super::network::as_file(text)?, flags));
             }
             if self.is_plain(&path) {
                 return Ok(Outcome::Continue);

@@ -1,6 +1,7 @@
 //! The sandbox's own mounts. They keep names and modes out of reach, which Landlock does not cover.
 
 use super::{step, sys};
+use crate::proxy::confinement::names::{companions_of, is_data_file};
 use crate::proxy::confinement::plan::Plan;
 use crate::proxy::confinement::rules::{Access, Need, covers, is_above};
 use rustix::fs::CWD;
@@ -107,7 +108,24 @@ fn layers(plan: &Plan) -> Vec<(PathBuf, Layer)> {
         [&files.write, &files.allow, &files.code, &files.own].into_iter().flatten().chain(&files.package);
     let wanted = files.read.iter().map(|path| (path, false)).chain(writable.map(|path| (path, true)));
     let mut shown = Vec::new();
-    for (path, is_writable) in wanted.filter(|(path, _)| is_real(path) && !plan.fresh.contains(path)) {
+    // SQLite makes and removes files beside a database. The supervisor still judges each name in that folder.
+    let databases = files.write.iter().filter(|file| !companions_of(file).is_empty());
+    let databases = databases.filter(|file| !files.unreadable().any(|place| covers(place, file)));
+    let their_folders: Vec<_> = databases
+        .filter_map(|file| file.parent())
+        .filter(|folder| !plan.fresh.iter().any(|fresh| fresh == folder))
+        .collect();
+    shown.extend(
+        their_folders.iter().map(|folder| (folder.to_path_buf(), Layer::Shown { is_writable: true })),
+    );
+    let is_beside_database =
+        |path: &Path| path.is_file() && path.parent().is_some_and(|folder| their_folders.contains(&folder));
+    let needs_layer = |path: &PathBuf| {
+        is_real(&path)
+            && !plan.fresh.contains(path)
+            && !(files.write.contains(path) && is_beside_database(path) && is_data_file(path))
+    };
+    for (path, is_writable) in wanted.filter(|(path, _)| needs_layer(path)) {
         // Of its code only data files are written, and those lie in folders.
         let is_writable = is_writable && (path.is_dir() || !files.code.contains(path));
         let is_in_way = |(other, layer): &(PathBuf, Layer)| match layer {

@@ -96,6 +96,6 @@ fn is_routine(attempt: Attempt, path: &Path) -> bool {
         Attempt::Connect => {
             ["/run/nscd", "/run/systemd/userdb"].iter().any(|folder| path.starts_with(folder))
         }
-        Attempt::Read => false,
+        Attempt::Read | Attempt::Listen => false,
     }
 }

@@ -141,7 +141,9 @@ impl Sockets {
         let Taken { socket, replaces } = Taken::from(call, number)?;
         let is_local = socket.domain().is_ok_and(|domain| domain == Domain::UNIX);
         match &self.relay {
-            None if !is_local => Err(Errno::ACCESS),
+            None if !is_local => {
+                Err(self.reporter.refused(Attempt::Listen, Path::new("a port"), Barrier::Undeclared))
+            }
             _ if replaces.is_some() => Ok(Outcome::Continue),
             relay => {
                 socket.listen(backlog).map_err(errno)?;
