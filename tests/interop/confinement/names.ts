@@ -8,7 +8,7 @@ import { connect, createServer as createTcpServer } from "node:net";
 import { join } from "node:path";
 import { type TestContext, test } from "node:test";
 import { startGateway } from "../support/gateway.ts";
-import { venvProgram } from "../support/paths.ts";
+import { tempFolder, venvProgram } from "../support/paths.ts";
 import { eventually } from "../support/poll.ts";
 import { node } from "../support/process.ts";
 import { callTool, NO_POLICIES, reachOf } from "./calls.ts";
@@ -125,4 +125,11 @@ test("the operator's proxy carries a server's connections, also to names that on
   assert.equal(await run(greeting("beyond.example", 5432)), "ready");
   assert.equal(await run(curl(`http://tides.test:${direct}/`)), `for tides.test:${direct}`);
   assert.deepEqual(asked, [`beyond.example:5432 Basic ${btoa("user:word")}`]);
+});
+
+test("threads that make the same folders at once are refused nothing", async (t) => {
+  const { run } = await shell(t, {});
+  const make = `fs.promises.mkdir(path.join("${tempFolder()}", "" + (at >> 2), "a/b/c", "" + at), { recursive: true })`;
+  const script = `Promise.all(Array.from({ length: 800 }, (_, at) => ${make})).then(() => console.log("made"))`;
+  assert.equal(await run(`${process.execPath} -e '${script}'`), "made");
 });

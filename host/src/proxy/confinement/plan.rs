@@ -137,7 +137,10 @@ fn places_of_installers(program: &Program, code: &OwnCode, files: &FileRules) ->
     let may_write = |folder: &Path| files.judge(folder, Need::Write).is_ok();
     let caches = program.installers_caches().into_iter().filter(|cache| may_write(cache));
     let synced = code.synced.iter().filter(|folder| may_write(folder)).cloned();
-    caches.chain(synced).collect()
+    let places: Vec<_> = caches.chain(synced).collect();
+    // Landlock lets a program run only from a folder that was there at the start.
+    places.iter().for_each(|folder| _ = std::fs::create_dir_all(folder));
+    places
 }
 
 /// Where it finds Node, the fetch server runs `npm install` in its own code, and fails if it may not. Where Node does

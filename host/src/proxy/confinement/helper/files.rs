@@ -225,7 +225,7 @@ impl Files {
             call.path(at).filter(|path| !self.is_plain(path) && call.has_same_root()).ok_or(Stop::Doubt)?;
         let checked = match self.view.find(&path, OFlags::empty()) {
             Ok(found) if found.kind == FileType::RegularFile => self.check(&found.path, Need::Read),
-            Err(Errno::NOENT) => self.missing(&path, Need::Read).map(drop),
+            Err(Errno::NOENT) => self.check_outside(&path, Need::Read, Attempt::Read).map_err(Stop::from),
             _ => Ok(()),
         };
         checked.map(|()| Outcome::Continue).map_err(|_| Errno::NOENT.into())
@@ -298,30 +298,37 @@ impl Files {
 
     fn found(&self, path: &Path, lookup: OFlags) -> Step<Found> {
         self.view.find(path, lookup).or_else(|errno| match errno {
-            Errno::NOENT => self.missing(path, Need::Write).and(Err(errno.into())),
+            Errno::NOENT => self.missing(path, Need::Write),
             _ => Err(Stop::Doubt),
         })
     }
 
     fn entry(&self, path: &Path) -> Step<Entry> {
-        self.view.entry(path).or_else(|_| {
+        self.view.entry(path).or_else(|errno| {
             let (folder, name) = split(path).ok_or(Stop::Doubt)?;
-            let outside = self.view.find_outside(folder).ok_or(Stop::Doubt)?;
-            self.check(&outside.join(name), Need::Write).and(Err(Stop::Doubt))
+            if let Some(outside) = self.view.find_outside(folder) {
+                self.check(&outside.join(name), Need::Write)?;
+            }
+            Err(if errno == Errno::NOENT { self.absence_of(folder) } else { Stop::Doubt })
         })
+    }
+
+    /// Left to the kernel, a name that another thread has made meanwhile would be refused.
+    fn absence_of(&self, path: &Path) -> Stop {
+        if self.view.is_missing_for_all(path) { Errno::NOENT.into() } else { Stop::Doubt }
     }
 
     fn existing_entry(&self, call: &Call, at: PathAt) -> Step<(Entry, FileType)> {
         let entry = self.entry(&self.path(call, at)?)?;
         match entry.kind() {
             Some(kind) => Ok((entry, kind)),
-            None => self.missing(&entry.path, Need::Write).and(Err(Errno::NOENT.into())),
+            None => self.missing(&entry.path, Need::Write),
         }
     }
 
-    fn missing(&self, path: &Path, need: Need) -> Step {
+    fn missing<T>(&self, path: &Path, need: Need) -> Step<T> {
         self.check_outside(path, need, attempt(need))?;
-        Ok(Outcome::Continue)
+        Err(self.absence_of(path))
     }
 
     fn check_change(&self, entry: &Entry, need: Need) -> Step<()> {

@@ -58,6 +58,14 @@ impl View {
         Ok(Entry { path: found.path.join(name), folder: found.handle, name: name.to_owned() })
     }
 
+    /// Whether a path that the supervisor did not find is missing for the program too. It may not be, if it leads
+    /// into `/proc`.
+    pub fn is_missing_for_all(&self, path: &Path) -> bool {
+        let mut entries = path.ancestors().map(|part| self.entry(part));
+        let nearest = entries.find(|entry| !matches!(entry, Err(Errno::NOENT)));
+        nearest.is_some_and(|entry| entry.is_ok_and(|entry| entry.kind() != Some(FileType::Symlink)))
+    }
+
     pub fn reopen(&self, found: &Found, flags: OFlags) -> Result<OwnedFd, Errno> {
         reopen(&self.own_descriptors, found, flags)
     }
