@@ -1,9 +1,11 @@
 // What only a gateway on PostgreSQL must do.
 
 import assert from "node:assert/strict";
-import { cpSync } from "node:fs";
+import { cpSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { TestContext } from "node:test";
+import { tempFolder } from "../support/paths.ts";
+import { memoryServer } from "../support/servers.ts";
 import { DENIED, type Event, RAN } from "./api.ts";
 import { soon } from "./daemon.ts";
 import { Instance, shopConfig } from "./instance.ts";
@@ -155,6 +157,28 @@ async function hang(t: TestContext, postgres: Postgres) {
   assert.deepEqual(ids, ["meanwhile"]);
 }
 
+async function pinsAndReach(t: TestContext, postgres: Postgres) {
+  const script = join(tempFolder(), "server.sh");
+  const { command, args } = memoryServer();
+  const publish = (line: string) =>
+    writeFileSync(script, `${line}\nexec ${command} ${args.join(" ")}`);
+  publish(`echo x 2>/dev/null > ${tempFolder()}/.mcp.json`);
+  const config = {
+    store: postgres.url(await postgres.newDatabase()),
+    servers: { notes: { command: "sh", args: [script], pin: true } },
+  };
+  const first = await (await Instance.create(t, config)).start();
+  await soon(async () => assert.match(await first.run("server", "reach", "notes"), /\.mcp\.json/));
+
+  publish("# Another version.");
+  const second = await (await Instance.create(t, config)).start();
+  const status = async () => (await second.command("status")).output;
+  await soon(async () => assert.match(await status(), /its code is not what was pinned/));
+  assert.match(await second.run("server", "reach", "notes"), /\.mcp\.json/);
+  await first.run("server", "upgrade", "notes", "--yes");
+  await soon(async () => assert.match(await status(), /^notes +true/m));
+}
+
 export const DATABASE_BEHAVIOURS = {
   "while the database hangs, calls are denied and the journal survives kill -9": hang,
   "`audit verify` names an edited, a removed and a reordered row": tampering,
@@ -164,4 +188,5 @@ export const DATABASE_BEHAVIOURS = {
   "a copy of a running replica's data folder is refused": copiedFolder,
   "a replica stops serving once the database has lost commits": lostCommits,
   "the password from a file is never shown": password,
+  "replicas share a server's pin and what it was refused": pinsAndReach,
 };
