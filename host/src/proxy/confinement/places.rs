@@ -2,6 +2,9 @@
 
 use super::names::{GIT_SETTINGS, PROJECT_SETTINGS};
 use super::rules::covers;
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
 const CREDENTIALS: &str = "~/.ssh ~/.gnupg ~/.password-store ~/.local/share/keyrings ~/.local/share/kwalletd ~/.Xauthority \
@@ -149,14 +152,32 @@ fn linked_code(folder: &Path) -> Vec<PathBuf> {
 }
 
 pub fn all_spellings(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
-    let mut all: Vec<_> = paths.into_iter().flat_map(|path| spellings(&path)).collect();
-    all.sort();
+    // Most of them share their folders, and many are not there.
+    let mut known: HashMap<OsString, Result<PathBuf, ErrorKind>> = HashMap::new();
+    let mut link_at = |path: &Path| {
+        let is_in_missing =
+            path.parent().and_then(|folder| known.get(folder.as_os_str())) == Some(&Err(ErrorKind::NotFound));
+        let read = || {
+            if is_in_missing {
+                Err(ErrorKind::NotFound)
+            } else {
+                path.read_link().map_err(|error| error.kind())
+            }
+        };
+        known.entry(path.into()).or_insert_with(read).clone().ok()
+    };
+    let mut all: Vec<_> = paths.into_iter().flat_map(|path| spellings_by(&path, &mut link_at)).collect();
+    all.sort_unstable_by(|one, other| one.as_os_str().cmp(other.as_os_str()));
     all.dedup();
     all
 }
 
 /// A path at each link on the way to where it leads, and that place last. Replacing any link would move it.
 pub fn spellings(path: &Path) -> Vec<PathBuf> {
+    spellings_by(path, |path| path.read_link().ok())
+}
+
+fn spellings_by(path: &Path, mut link_at: impl FnMut(&Path) -> Option<PathBuf>) -> Vec<PathBuf> {
     let mut all = Vec::new();
     let mut reached = PathBuf::from("/");
     let mut rest = path.to_owned();
@@ -169,8 +190,8 @@ pub fn spellings(path: &Path) -> Vec<PathBuf> {
             Component::CurDir => {}
             other => reached.push(other),
         }
-        rest = match std::fs::read_link(&reached) {
-            Ok(target) if all.len() < MOST_LINKS => {
+        rest = match link_at(&reached) {
+            Some(target) if all.len() < MOST_LINKS => {
                 all.push(reached.join(&after).components().collect());
                 reached.pop();
                 target.join(after)

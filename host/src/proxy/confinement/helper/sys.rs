@@ -103,10 +103,17 @@ impl Notifications {
             };
             match checked(result) {
                 Ok(_) => return Some(notification),
-                Err(Errno::INTR | Errno::NOENT) => {}
+                Err(Errno::INTR | Errno::NOENT) if !self.is_deserted() => {}
                 Err(_) => return None,
             }
         }
+    }
+
+    /// Once the last program has ended, asking for a call no longer waits.
+    fn is_deserted(&self) -> bool {
+        let mut listener = libc::pollfd { fd: self.0.as_raw_fd(), events: 0, revents: 0 };
+        // SAFETY: the call writes to the one structure that it is given.
+        unsafe { libc::poll(&raw mut listener, 1, 0) == 1 }
     }
 
     /// Whether the thread still waits, and so its id is still its own.
