@@ -23,9 +23,7 @@ const GONE: Duration = Duration::from_secs(5);
 pub async fn catch_up(runtime: &Runtime) -> ApiResult<()> {
     let Context { store, registry, .. } = &*runtime.context;
     store.poll().await?;
-    if !registry.get().shows(&store.state()) {
-        registry.refresh().await;
-    }
+    registry.catch_up_with(&store.state()).await;
     Ok(())
 }
 

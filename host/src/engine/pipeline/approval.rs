@@ -97,9 +97,7 @@ pub(super) async fn wait_for_decision(
     while !caller.has_gone() {
         if pipeline.store.state().holds.get(id).is_none_or(|hold| hold.state(now()) != HoldState::Pending) {
             // The commit that ended the hold may also have closed the server, or revoked the key.
-            if !pipeline.registry.get().shows(&pipeline.store.state()) {
-                pipeline.registry.refresh().await;
-            }
+            pipeline.registry.catch_up_with(&pipeline.store.state()).await;
             return true;
         }
         tokio::select! {

@@ -1,6 +1,7 @@
 //! The registry that is being served. Anyone may ask for a new one, and only the [`Publisher`] makes it.
 
 use super::Registry;
+use crate::state::store::State;
 use arc_swap::ArcSwap;
 use std::sync::Arc;
 use tokio::sync::watch;
@@ -40,6 +41,13 @@ impl Published {
             ticket = *asked;
         });
         let _ = self.answered.clone().wait_for(|answered| *answered >= ticket).await;
+    }
+
+    /// Refreshes, unless it shows these records already.
+    pub async fn catch_up_with(&self, stored: &State) {
+        if !self.get().shows(stored) {
+            self.refresh().await;
+        }
     }
 
     /// Tells of each registry that is published from now on.
