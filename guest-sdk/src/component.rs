@@ -38,7 +38,7 @@ pub mod inspecting {
     });
 }
 
-mod additions {
+pub(crate) mod additions {
     wit_bindgen::generate!({ path: "../wit/1.1", world: "additions" });
 }
 

@@ -41,6 +41,7 @@ mod json;
 mod setup;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
+mod triggers;
 
 pub use call::Call;
 pub use component::inspecting::exports::callgate::policy::inspector::{Action, Inspection};
@@ -48,6 +49,7 @@ pub use component::policy::callgate::policy::state::Scope;
 pub use component::policy::callgate::policy::types::{Decision, Redaction, SettingsError, TextKind, Verdict};
 pub use json::{Json, Text, Walk};
 pub use setup::Setup;
+pub use triggers::{Check, Condition, TextTest, ValueTest};
 
 /// Judges calls. `configure` runs once; every `evaluate` starts from a copy of its result.
 pub trait Policy: Sized + Send + Sync + 'static {

@@ -1,5 +1,6 @@
 //! Wiring, reload and shutdown.
 
+use crate::engine::sandbox::FirstLoad;
 use crate::admin::Admin;
 use crate::base::config::Config;
 use crate::base::config::watch::Watcher;
@@ -52,7 +53,8 @@ impl App {
         config.admin_listen = operators.address;
         let config = Arc::new(config);
 
-        let sandbox = Sandbox::new(Sandbox::own_program(), config.cache_dir(), &key)?;
+        let sandbox =
+            Sandbox::new(Sandbox::own_program(), config.cache_dir(), &key, FirstLoad::QuickThenOptimised);
         let runtime = Runtime::start(Arc::clone(&config), store, sandbox).await?;
         let new_keys =
             crate::manage::access::keys::create_first_keys(&runtime.context, &config.data_dir).await?;

@@ -43,6 +43,7 @@ pub struct Context {
     logins: Arc<Keeper>,
     insights: tokio::sync::Mutex<activity::insights::Insights>,
     folder_stamps: skills::detect::FolderStamps,
+    observations: servers::observation::Observations,
 }
 
 impl Context {
@@ -63,6 +64,7 @@ impl Context {
             loader: policies::revisions::Loader::new(sandbox),
             insights: Default::default(),
             folder_stamps: Default::default(),
+            observations: Default::default(),
             reach,
             logins,
             pipeline,

@@ -77,6 +77,7 @@ impl Runtime {
         runtime.spawn("reconciler", |_| Reconciler::new(prober).run(publisher, submissions));
         reload::start(&runtime).await?;
         runtime.spawn("journal", |runtime| async move { runtime.context.pipeline.journal.run().await });
+        runtime.spawn("retention", |runtime| async move { chores::follow_retention(&runtime).await });
         runtime.spawn("reach", |runtime| async move { runtime.context.reach.run().await });
         runtime.spawn("skill folders", |runtime| async move { chores::sweep(&runtime).await });
         runtime.spawn("event sink", |runtime| async move { chores::feed_sink(&runtime).await });

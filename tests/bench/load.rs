@@ -12,7 +12,8 @@ pub const COARSE_GAP: Duration = Duration::from_millis(12);
 const MOST_CALLS_EACH: usize = 100_000;
 
 pub fn post(path: &str, key: &str, headers: &str, body: &str) -> String {
-    let own = format!("host: localhost\r\ncontent-type: application/json\r\nauthorization: Bearer {key}");
+    let bearer = if key.is_empty() { String::new() } else { format!("\r\nauthorization: Bearer {key}") };
+    let own = format!("host: localhost\r\ncontent-type: application/json\r\naccept: application/json, text/event-stream{bearer}");
     format!("POST {path} HTTP/1.1\r\n{own}\r\n{headers}content-length: {}\r\n\r\n{body}", body.len())
 }
 
@@ -44,9 +45,18 @@ pub async fn connect(port: u16) -> TcpStream {
     stream
 }
 
-/// Sends a request over one connection for a time, at most once each `gap`, and returns how long
+/// Whether anything listens there yet, and gives the server's own answer.
+pub async fn is_answered(port: u16, request: &str) -> bool {
+    let Ok(mut stream) = TcpStream::connect(("127.0.0.1", port)).await else { return false };
+    let mut buffer = Vec::new();
+    stream.write_all(request.as_bytes()).await.is_ok()
+        && read_message(&mut stream, &mut buffer).await.is_some()
+        && find(&buffer, crate::mocks::ANSWER.as_bytes()).is_some()
+}
+
+/// Sends the requests in turn over one connection for a time, at most once each `gap`, and returns how long
 /// each answer took. Any refusal ends the run.
-pub async fn repeat(port: u16, request: &str, time: Duration, gap: Duration) -> Vec<Duration> {
+pub async fn repeat(port: u16, requests: &[&String], time: Duration, gap: Duration) -> Vec<Duration> {
     let (mut stream, mut buffer, mut latencies) = (connect(port).await, Vec::new(), Vec::new());
     let (started, offset) = (Instant::now(), gap.mul_f64(fastrand::f64()));
     while started.elapsed() < time && latencies.len() < MOST_CALLS_EACH {
@@ -58,7 +68,7 @@ pub async fn repeat(port: u16, request: &str, time: Duration, gap: Duration) -> 
             tokio::task::yield_now().await;
         }
         let sent = Instant::now();
-        stream.write_all(request.as_bytes()).await.unwrap();
+        stream.write_all(requests[latencies.len() % requests.len()].as_bytes()).await.unwrap();
         let start = read_message(&mut stream, &mut buffer).await.unwrap();
         latencies.push(sent.elapsed());
         let opening = &buffer[start..buffer.len().min(start + 300)];
@@ -72,6 +82,8 @@ pub async fn repeat(port: u16, request: &str, time: Duration, gap: Duration) -> 
 
 /// The same over many connections at once. Each sends its own of the requests.
 pub async fn drive(port: u16, requests: &[String], time: Duration, gap: Duration) -> Vec<Duration> {
-    let each = requests.iter().cycle().take(CONNECTIONS).map(|request| repeat(port, request, time, gap));
+    let own = |connection: usize| requests.iter().skip(connection % requests.len()).step_by(CONNECTIONS).collect();
+    let shares: Vec<Vec<&String>> = (0..CONNECTIONS).map(own).collect();
+    let each = shares.iter().map(|share| repeat(port, share, time, gap));
     futures_util::future::join_all(each).await.concat()
 }

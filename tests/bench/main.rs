@@ -1,5 +1,5 @@
 //! `cargo bench`: the gateway's CPU per call beside nginx, and the other figures of `docs/performance.md`.
-//! Name parts to run only those: `cargo bench -- targets sandbox confinement paths budgets operations replicas`. It needs Linux and nginx.
+//! Name parts to run only those: `cargo bench -- targets starts sandbox confinement paths budgets operations replicas`. It needs Linux and nginx.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod budgets;
@@ -8,10 +8,12 @@ mod load;
 mod mocks;
 mod operations;
 mod paths;
+mod process;
 mod replicas;
 mod rig;
 mod sandbox;
 mod soak;
+mod starts;
 mod targets;
 mod wire;
 mod workload;
@@ -32,8 +34,9 @@ fn main() {
         return;
     }
     let named: Vec<&String> = arguments.iter().filter(|argument| !argument.starts_with('-')).collect();
-    let parts: [(&str, fn()); 8] = [
+    let parts: [(&str, fn()); 9] = [
         ("targets", targets::run),
+        ("starts", starts::run),
         ("sandbox", sandbox::run),
         ("confinement", confinement::run),
         ("paths", paths::run),

@@ -6,6 +6,7 @@ use memchr::memmem::find;
 use serde_json::json;
 
 pub const STDIO: &str = "--stdio-server";
+pub const ANSWER: &str = "three notes match";
 /// The tools whose results are 1 MiB long, and come as an event stream.
 pub const LARGE: &str = "tool1";
 pub const STREAMED: &str = "tool2";
@@ -27,7 +28,7 @@ impl Results {
             (LARGE, text(&workload::text_of_json_size(1 << 20))),
         ];
         let signed = results.into_iter().map(|(sign, result)| (format!("\"{sign}\""), result.to_string()));
-        Self(signed.chain([(String::new(), text("three notes match").to_string())]).collect())
+        Self(signed.chain([(String::new(), text(ANSWER).to_string())]).collect())
     }
 
     /// None for a notification.

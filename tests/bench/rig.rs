@@ -1,6 +1,6 @@
 //! The processes under measurement. Each is pinned to the last core, and the load to the first.
 
-use crate::{load, median, mocks};
+use crate::{load, median, mocks, process};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -22,6 +22,8 @@ pub struct Rig {
 
 pub struct Process {
     child: Child,
+    /// Another gateway may work in processes that it starts. The servers that Callgate starts are not its cost.
+    counts_family: bool,
     pub port: u16,
     pub folder: tempfile::TempDir,
 }
@@ -94,12 +96,12 @@ impl Rig {
 
     /// Microseconds of the process's CPU for each call, under full load.
     pub fn cpu_per_call(&self, process: &Process, requests: &[String]) -> f64 {
-        pin(process.pid(), &last_core());
+        process.pin(&last_core());
         let before = process.cpu();
         let calls = self.drive(process, requests, RUN, Duration::ZERO).len();
         std::thread::sleep(SETTLE);
         let spent = process.cpu() - before;
-        pin(process.pid(), &all_cores());
+        process.pin(&all_cores());
         spent / calls as f64
     }
 
@@ -146,11 +148,38 @@ impl Rig {
             .spawn()
             .expect("nginx is on PATH");
         wait_for(|| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
-        Process { child, port, folder }
+        Process { child, counts_family: false, port, folder }
     }
 
-    /// Returns once it is ready.
+    /// The gateway that `CALLGATE_OTHER` starts, if it is set.
+    pub fn other_gateway(&self) -> Option<Process> {
+        let line = std::env::var("CALLGATE_OTHER").ok()?;
+        let folder = tempfile::tempdir().unwrap();
+        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &line]).current_dir(folder.path()).stdout(Stdio::null());
+        shell.env("PORT", port.to_string()).env("UPSTREAM", format!("http://127.0.0.1:{}/", self.upstream));
+        let mut other = Process { child: shell.spawn().unwrap(), counts_family: true, port, folder };
+        let call = load::request("", "notes", "tools/call", "tool0", "{}");
+        wait_for(|| {
+            assert!(other.child.try_wait().unwrap().is_none(), "the other gateway ended");
+            self.runtime.block_on(load::is_answered(port, &call))
+        });
+        Some(other)
+    }
+
+    /// Returns once it is ready, and has nothing left to compile.
     pub fn gateway(&self, setup: &Setup) -> Process {
+        let gateway = self.ready_gateway(setup);
+        wait_for(|| {
+            let metrics = ureq::get(gateway.url("admin_url") + "/metrics").header("authorization", format!("Bearer {ADMIN_TOKEN}"));
+            let metrics = metrics.call().unwrap().into_body().read_to_string().unwrap();
+            !metrics.lines().any(|line| line.starts_with("callgate_policy_optimised") && line.ends_with(" 0"))
+        });
+        gateway
+    }
+
+    pub fn ready_gateway(&self, setup: &Setup) -> Process {
         let (folder, Setup { top, tables, .. }) = (tempfile::tempdir().unwrap(), setup);
         let (workers, cache) = (1 + setup.more_workers, setup.cache.clone().unwrap_or_else(cache));
         let names = (1..=setup.more_servers).map(|index| format!("notes{index}")).chain(["notes".to_owned()]);
@@ -166,7 +195,7 @@ impl Rig {
         let line: Vec<_> = setup.wrapper.iter().map(String::as_str).chain([PROGRAM, "serve"]).collect();
         let child =
             command(folder.path(), &line).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let mut gateway = Process { child, port: 0, folder };
+        let mut gateway = Process { child, counts_family: false, port: 0, folder };
         wait_for(|| {
             assert!(gateway.child.try_wait().unwrap().is_none(), "the gateway ended");
             !gateway.read("gateway.json").is_empty()
@@ -201,6 +230,11 @@ impl Process {
         [load::request(&self.key(), "notes", "tools/call", tool, arguments)]
     }
 
+    pub fn calls(&self, tool: &str, arguments: &[String]) -> Vec<String> {
+        let key = self.key();
+        arguments.iter().map(|arguments| load::request(&key, "notes", "tools/call", tool, arguments)).collect()
+    }
+
     /// A `callgate` command for this gateway.
     pub fn command(&self, arguments: &[&str]) -> Command {
         command(self.folder.path(), &[&[PROGRAM], arguments].concat())
@@ -225,11 +259,17 @@ impl Process {
         self.child.id()
     }
 
-    /// User and system time of all its threads, in microseconds.
+    /// In microseconds, by all its threads.
     pub fn cpu(&self) -> f64 {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
-        let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
-        ticks.map(|ticks| ticks.parse::<f64>().unwrap() * 10_000.0).sum()
+        match self.counts_family {
+            true => process::cpu_of_family(self.pid()),
+            false => process::cpu(self.pid()),
+        }
+    }
+
+    pub fn pin(&self, cores: &str) {
+        let pids = if self.counts_family { process::family(self.pid()) } else { vec![self.pid()] };
+        pids.into_iter().for_each(|pid| pin(pid, cores));
     }
 
     pub fn resident_mib(&self) -> f64 {
@@ -244,9 +284,7 @@ impl Process {
     }
 
     fn status_mib(&self, field: &str) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        status.split(field).nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap()
-            / 1024.0
+        process::status_number(self.pid(), field) / 1024.0
     }
 
     pub fn url(&self, key: &str) -> String {
@@ -256,6 +294,9 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        for pid in process::family(self.pid()).into_iter().filter(|_| self.counts_family) {
+            let _ = rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), rustix::process::Signal::KILL);
+        }
         let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }

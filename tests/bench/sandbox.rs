@@ -3,7 +3,7 @@
 use crate::{median, rig, workload};
 use callgate::base::seal::Key;
 use callgate::engine::registry::Policy;
-use callgate::engine::sandbox::{Sandbox, Subject};
+use callgate::engine::sandbox::{FirstLoad, Sandbox, Subject};
 use callgate::manage::policies::modules::Draft;
 use callgate_core::json::Shared;
 use serde_json::json;
@@ -12,9 +12,12 @@ use std::time::Instant;
 
 pub fn run() {
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let sandbox =
-            Sandbox::new(rig::PROGRAM.into(), rig::cache(), &Key::from_hex(rig::SECRET_KEY).unwrap())
-                .unwrap();
+        let sandbox = Sandbox::new(
+            rig::PROGRAM.into(),
+            rig::cache(),
+            &Key::from_hex(rig::SECRET_KEY).unwrap(),
+            FirstLoad::Optimised,
+        );
         println!("| Policy | 300 B | 16 KiB | 300 B again |\n|---|---|---|---|");
         for (case, module, settings) in [
             ("`rules`, none", "rules", json!({})),
@@ -46,7 +49,7 @@ async fn time(policy: &Policy, bytes: usize) -> f64 {
     for _ in 0..5000 {
         let (fresh, started) =
             (Arc::new(subject.with_arguments(subject.arguments.value.clone())), Instant::now());
-        let answer = policy.evaluate(&fresh).await.answer;
+        let answer = policy.evaluate(&fresh, None).await.answer;
         times.push(started.elapsed().as_secs_f64() * 1e6);
         assert!(answer.unwrap().verdict.permits());
     }

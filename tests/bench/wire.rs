@@ -8,17 +8,23 @@ use tokio::net::{TcpListener, TcpStream};
 /// Reads one message, and returns where its body starts.
 pub async fn read_message(stream: &mut TcpStream, buffer: &mut Vec<u8>) -> Option<usize> {
     buffer.clear();
-    let mut ends = None;
-    while ends.is_none_or(|(_, end)| buffer.len() < end) {
+    // Where the body starts, and where it ends unless it comes in chunks.
+    let mut bounds: Option<(usize, Option<usize>)> = None;
+    loop {
         buffer.reserve(64 << 10);
         stream.read_buf(buffer).await.ok().filter(|read| *read > 0)?;
-        ends = ends.or_else(|| {
+        bounds = bounds.or_else(|| {
             let start = find(buffer, b"\r\n\r\n")? + 4;
-            let length = find(&buffer[..start], b"ength: ").map_or(0, |at| number_at(&buffer[at + 7..]));
-            Some((start, start + length))
+            let length = find(&buffer[..start], b"ength: ").map(|at| number_at(&buffer[at + 7..]));
+            let unless_chunked = || find(&buffer[..start], b": chunked").is_none().then_some(0);
+            Some((start, length.or_else(unless_chunked).map(|length| start + length)))
         });
+        match bounds {
+            Some((start, Some(end))) if buffer.len() >= end => return Some(start),
+            Some((start, None)) if buffer.ends_with(b"\r\n0\r\n\r\n") => return Some(start),
+            _ => {}
+        }
     }
-    ends.map(|(start, _)| start)
 }
 
 pub fn number_at(bytes: &[u8]) -> usize {

@@ -28,8 +28,12 @@ impl Paused {
         let config = Arc::new(Config::load(Some(&home.path("callgate.toml"))).unwrap());
         let (_, store) = callgate::state::workspace::open(&config).await.unwrap();
         let cache_key = callgate::base::seal::Key::from_hex(&home.environment[0].1).unwrap();
-        let sandbox =
-            Sandbox::new(env!("CARGO_BIN_EXE_callgate").into(), config.cache_dir(), &cache_key).unwrap();
+        let sandbox = Sandbox::new(
+            env!("CARGO_BIN_EXE_callgate").into(),
+            config.cache_dir(),
+            &cache_key,
+            FirstLoad::Optimised,
+        );
         let runtime = Runtime::start(config, store, sandbox).await.unwrap();
         let (brake, released) = mpsc::channel();
         spawn_blocking(move || released.recv());

@@ -10,6 +10,7 @@ pub mod json;
 pub mod mcp;
 pub mod skill;
 pub mod text;
+pub mod triggers;
 pub mod verdict;
 
 /// Milliseconds since the Unix epoch.

@@ -46,6 +46,12 @@ fn add_calls(metrics: &mut Registry, context: &Context) {
 
 fn add_policies(metrics: &mut Registry, context: &Context) {
     let evaluations = labelled::<Counter>(metrics, "policy_evaluations", "Evaluations by the live revision");
+    let untriggered = labelled::<Counter>(
+        metrics,
+        "policy_untriggered",
+        "Evaluations that its triggers answered, with no instance",
+    );
+    let optimised = labelled::<Gauge>(metrics, "policy_optimised", "Whether it runs on optimised code yet");
     let failures = labelled::<Counter>(
         metrics,
         "policy_failures",
@@ -55,6 +61,8 @@ fn add_policies(metrics: &mut Registry, context: &Context) {
     for policy in context.registry.get().policies.iter().filter(|policy| !policy.candidate) {
         let label = [("policy", policy.name.to_string())];
         evaluations.get_or_create(&label).inc_by(policy.stats.evaluations.load(Relaxed));
+        untriggered.get_or_create(&label).inc_by(policy.stats.untriggered.load(Relaxed));
+        optimised.get_or_create(&label).set(policy.guest.is_optimised().into());
         failures.get_or_create(&label).inc_by(policy.stats.failures.load(Relaxed));
         fuel.get_or_create(&label).inc_by(policy.stats.fuel.load(Relaxed));
     }

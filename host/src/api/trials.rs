@@ -102,6 +102,19 @@ pub struct ReplayReport {
     /// The most frequent first.
     pub differences: Vec<Difference>,
     pub skipped: Skipped,
+    /// Those calls are in no difference.
+    #[serde(default)]
+    pub broken_triggers: Vec<BrokenTriggers>,
+}
+
+/// A policy whose triggers answer some calls otherwise than it does when it runs.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct BrokenTriggers {
+    pub policy: String,
+    pub count: u64,
+    pub cause: String,
+    /// The id of one such event.
+    pub example: String,
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]

@@ -1,5 +1,6 @@
 //! `callgate policy check`, `eval`, `test` and `bench`, which run real components with no gateway.
 
+use crate::engine::sandbox::standing_answers;
 use super::api::Api;
 use super::output::{self, BOLD, DIM, GREEN, RED, YELLOW, paint, safe, state};
 use super::workbench::{Choice, Workbench};
@@ -252,29 +253,40 @@ impl Test {
         Ok(failed == 0)
     }
 
-    /// Each figure is for a fresh instance, as the gateway runs it.
+    /// Each figure is for a fresh instance, as the gateway runs it unless the triggers answer.
     pub async fn bench(self, global: &Global) -> Outcome {
-        let (cases, Workbench { policies, .. }) = self.load(global).await?;
+        let (cases, workbench) = self.load(global).await?;
+        let policies = workbench.optimised(&global.load()?).await?;
         let mut rows = Vec::new();
         for case in &cases {
             let subject = case.subject(&policies, false).await;
-            for policy in policies.iter().filter(|policy| policy.judges(&subject.tool, &subject.principal)) {
+            let name = case.name.as_ref().unwrap_or(&case.tool);
+            let screen = policies.screen(&subject.tool);
+            let standing = standing_answers(&screen, &subject);
+            for (policy, standing) in policies
+                .iter()
+                .zip(standing)
+                .filter(|(policy, _)| policy.judges(&subject.tool, &subject.principal))
+            {
                 let started = Instant::now();
                 let mut times = Vec::new();
                 let mut cost = (0, 0);
                 while times.len() < 3 || started.elapsed() < BENCH_TIME {
                     let fresh = Arc::new(subject.with_arguments(subject.arguments.value.clone()));
                     let before = Instant::now();
-                    let run = policy.evaluate(&fresh).await;
+                    let run = policy.evaluate(&fresh, standing).await;
                     times.push(before.elapsed());
                     cost = (run.fuel, run.memory);
+                    if let Some(failure) = run.answer.err().filter(|failure| failure.contradicts_triggers) {
+                        bail!("policy {} is wrong about `{name}`: {}", policy.name, failure.cause);
+                    }
                 }
                 times.sort();
                 let limits = &policy.spec.limits;
                 let micros =
                     |rank: usize| (times[times.len() * rank / 100].as_secs_f64() * 1e7).round() / 10.0;
                 rows.push(json!({
-                    "test": case.name.as_ref().unwrap_or(&case.tool), "policy": policy.name,
+                    "test": name, "policy": policy.name, "runs": standing.is_none(),
                     "median_us": micros(50), "p99_us": micros(99), "time_limit": limits.timeout,
                     "fuel": cost.0, "fuel_limit": policy.guest.fuel_for(subject.arguments.size()),
                     "memory": crate::base::config::Bytes(cost.1), "memory_limit": limits.memory,
@@ -284,6 +296,7 @@ impl Test {
         let fields = [
             "test",
             "policy",
+            "runs",
             "median_us",
             "p99_us",
             "time_limit",

@@ -2,6 +2,7 @@
 
 mod install;
 
+use crate::engine::sandbox::FirstLoad;
 use super::output::{self, safe};
 use super::{Global, Outcome, workbench};
 use crate::base::config::{PolicyLimits, Source};
@@ -101,7 +102,7 @@ impl PackCommand {
             Self::Build { folder, out } => {
                 let built = packs::folder::build(&folder)?;
                 built.tests.parse::<TestFile>()?;
-                let sandbox = workbench::sandbox(&global.load()?)?;
+                let sandbox = workbench::sandbox(&global.load()?, FirstLoad::Quick)?;
                 let passed =
                     prepare::test(&sandbox, &built.pack, &PolicyLimits::default(), built.settings).await?;
                 let file = save(&built.pack, out)?;

@@ -227,6 +227,9 @@ impl PolicyCommand {
                 let request = ReplayRequest { with: revision.edit()?, policy: Some(revision.name), events };
                 return api.print(&api.post("replay", &request).await?, |report: ReplayReport| {
                     print_differences(&report, "replayed");
+                    for broken in &report.broken_triggers {
+                        say!("Policy {} is wrong about {} calls, such as {}: {}.", safe(&broken.policy), broken.count, safe(&broken.example), safe(&broken.cause));
+                    }
                     let skipped = report.skipped;
                     say!(
                         "Not replayed: {} allowed and so never recorded (since the gateway started), {} truncated, {} needing state that was not read, {} refused before any policy.",

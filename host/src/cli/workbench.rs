@@ -1,5 +1,7 @@
 //! Loads policies with no gateway: those of the config, or one that is being written.
 
+use crate::engine::sandbox::FirstLoad;
+use crate::engine::registry::PolicySet;
 use super::Global;
 use super::output::safe;
 use crate::base::config::{Capability, Config, PolicyConfig, PolicyMode, Source};
@@ -33,7 +35,7 @@ pub(super) struct Choice {
 
 /// Loaded policies, and the drafts that say where their settings stand.
 pub struct Workbench {
-    pub policies: Vec<Arc<Policy>>,
+    pub policies: PolicySet,
     drafts: Vec<Draft>,
     /// In words, as in "the pack in FOLDER".
     pub origin: String,
@@ -153,7 +155,7 @@ impl Workbench {
 
     /// A policy with no name gets the one that it gives itself.
     async fn load(config: &Config, drafts: Vec<(String, Draft)>) -> Result<Self> {
-        let sandbox = sandbox(config)?;
+        let sandbox = sandbox(config, FirstLoad::Quick)?;
         let guests =
             futures_util::future::try_join_all(drafts.iter().map(|(_, draft)| draft.load(&sandbox, None)))
                 .await?;
@@ -162,10 +164,24 @@ impl Workbench {
             Policy::new(&name, 0, false, Arc::new(draft.spec.clone()), guest)
         };
         Ok(Self {
-            policies: drafts.iter().zip(guests).map(policy).collect(),
+            policies: drafts.iter().zip(guests).map(policy).collect::<Vec<_>>().into(),
             drafts: drafts.into_iter().map(|(_, draft)| draft).collect(),
             origin: format!("the policies of {}", config.source.path.display()),
         })
+    }
+
+    /// The same policies, on the code that a gateway settles on.
+    pub async fn optimised(&self, config: &Config) -> Result<PolicySet> {
+        let sandbox = sandbox(config, FirstLoad::Optimised)?;
+        let mut policies = Vec::new();
+        for (policy, draft) in self.policies.iter().zip(&self.drafts) {
+            let guest = match policy.guest.is_optimised() {
+                true => Arc::clone(&policy.guest),
+                false => draft.load(&sandbox, None).await?,
+            };
+            policies.push(Policy::new(&policy.name, 0, false, Arc::clone(&policy.spec), guest));
+        }
+        Ok(policies.into())
     }
 
     /// The policies' own warnings, and one for each rule that matches none of `tools`, if any are known.
@@ -201,10 +217,10 @@ impl Workbench {
 }
 
 /// The gateway's own cache where its key is at hand, so that what was checked starts at once.
-pub fn sandbox(config: &Config) -> Result<Sandbox> {
+pub fn sandbox(config: &Config, first_load: FirstLoad) -> Result<Sandbox> {
     let has_key = crate::state::workspace::existing_key(&config.data_dir)?.is_some();
     let own = etcetera::choose_base_strategy()?.cache_dir().join("callgate/policies");
     let (key_folder, cache) =
         if has_key { (&config.data_dir, config.cache_dir()) } else { (&own, own.clone()) };
-    Ok(Sandbox::new(Sandbox::own_program(), cache, &crate::state::workspace::key(key_folder)?)?)
+    Ok(Sandbox::new(Sandbox::own_program(), cache, &crate::state::workspace::key(key_folder)?, first_load))
 }

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod policy;
+mod policy_set;
 mod protected;
 mod published;
 mod server;
@@ -15,12 +16,15 @@ use crate::state::store::State;
 use callgate_core::skill::Mode;
 pub use catalog::{Catalog, Item};
 pub use policy::{Policy, PolicyStats};
+pub use policy_set::PolicySet;
 pub use protected::protected_places;
 pub use published::{Published, Publisher};
 pub use server::{Closure, LoginState, Server, Vitals};
 pub use skills::{GoverningSkill, SkillIndex};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+
+pub type Servers = BTreeMap<Arc<str>, Arc<Server>>;
 
 #[derive(Clone)]
 pub struct Registry {
@@ -29,9 +33,9 @@ pub struct Registry {
     pub lock: Option<Arc<Lock>>,
     pub state: Arc<State>,
     pub keys: Arc<Keys>,
-    pub servers: BTreeMap<Arc<str>, Arc<Server>>,
+    pub servers: Arc<Servers>,
     /// Live revisions and candidates.
-    pub policies: Vec<Arc<Policy>>,
+    pub policies: Arc<PolicySet>,
     pub skills: Arc<SkillIndex>,
     pub protected: Arc<Protected>,
     /// Why every call is denied: this replica lacks the policies that the workspace has.
@@ -54,8 +58,8 @@ impl Registry {
             lock: None,
             state: Arc::default(),
             keys: Arc::default(),
-            servers: BTreeMap::new(),
-            policies: Vec::new(),
+            servers: Arc::default(),
+            policies: Arc::default(),
             skills: Arc::default(),
             protected,
             halt: None,

@@ -46,7 +46,7 @@ pub(crate) fn check_version(based_on: &Precondition, name: &str, record: &Server
 }
 
 pub fn servers(context: &Context, paging: &Paging) -> ApiResult<Page<ServerView>> {
-    paging.of(&context.registry.get().servers, |_, server| ServerView::of(server))
+    paging.of(&*context.registry.get().servers, |_, server| ServerView::of(server))
 }
 
 pub fn server(context: &Context, name: &str) -> ApiResult<ServerView> {

@@ -1,6 +1,7 @@
 //! The tasks that run for as long as the gateway does.
 
 use crate::api::error::ApiResult;
+use crate::base::clock::now;
 use crate::base::config::watch::Watcher;
 use crate::base::config::{Config, ExpandError};
 use crate::base::listener::Listener;
@@ -70,6 +71,41 @@ pub async fn tidy(runtime: &Runtime, gateway: &Gateway) {
     }
 }
 
+/// A bound on the events holds from the start, and from the moment that it is changed.
+pub async fn follow_retention(runtime: &Runtime) {
+    // Segments keep to their bound by themselves. A database takes batches from every replica.
+    if let Some(shared) = runtime.context.store.shared() {
+        let trim = || async {
+            let events = &runtime.context.config().events;
+            if replicas::leads(runtime, |_| true) {
+                shared.trim_events(now().saturating_sub(events.max_age.millis()), events.max_size.0 as u64).await?;
+            }
+            Ok(())
+        };
+        return every_second("drop old events", trim).await;
+    }
+    let mut changes = runtime.context.registry.changes();
+    let mut applied = None;
+    loop {
+        let events = &runtime.context.config().events;
+        let wanted = Some((events.max_age, events.max_size));
+        if std::mem::replace(&mut applied, wanted) != wanted
+            && let Err(error) = drop_old_events(runtime).await
+        {
+            tracing::error!("cannot drop old events: {error}");
+        }
+        changes.changed().await;
+    }
+}
+
+async fn drop_old_events(runtime: &Runtime) -> ApiResult<()> {
+    let events = &runtime.context.config().events;
+    if replicas::leads(runtime, |_| true) {
+        runtime.context.store.expire(now(), events.max_age.millis(), events.max_size.0 as u64).await?;
+    }
+    Ok(())
+}
+
 pub async fn refresh_identity(runtime: &Runtime) {
     runtime.context.identity.run(&runtime.context.egress, || runtime.context.config().oidc.clone()).await;
 }
@@ -111,11 +147,9 @@ pub async fn sweep(runtime: &Runtime) {
 }
 
 pub async fn drop_expired(runtime: &Runtime) -> ApiResult<()> {
-    let now = crate::base::clock::now();
-    let events = runtime.context.config().events.clone();
-    runtime.context.pipeline.counters.forget_expired(now);
+    runtime.context.pipeline.counters.forget_expired(now());
+    drop_old_events(runtime).await?;
     if replicas::leads(runtime, |_| true) {
-        runtime.context.store.expire(now, events.max_age.millis(), events.max_size.0 as u64).await?;
         let forgotten = runtime.context.store.transact(|change| {
             change.forget_expired();
             ApiResult::Ok(())

@@ -7,7 +7,7 @@ use crate::api::error::ApiResult;
 use crate::base::config::lock::Lock;
 use crate::base::config::{Config, PolicyMode};
 use crate::engine::packs::trust::Trust;
-use crate::engine::registry::{Policy, Publisher, Registry, SkillIndex, protected_places};
+use crate::engine::registry::{PolicySet, Publisher, Registry, SkillIndex, protected_places};
 use crate::manage::Context;
 use crate::state::auth::Keys;
 use crate::state::store::State;
@@ -88,7 +88,7 @@ impl Reconciler {
         let config = Arc::clone(&self.config);
         let (policies, halt) = self.policy_set(&state, earlier);
         let trust = Trust { config: &config, state: &state };
-        for policy in &policies {
+        for policy in policies.iter() {
             policy.distrusted.store(trust.objection(&policy.spec).map(Arc::new));
         }
         Registry {
@@ -96,7 +96,7 @@ impl Reconciler {
             keys: rebuilt(&earlier.keys, Arc::ptr_eq(&earlier.state.keys, &state.keys), || {
                 Keys::new(&state.keys)
             }),
-            skills: rebuilt(&earlier.skills, Arc::ptr_eq(&earlier.state.skills, &state.skills), || {
+            skills: rebuilt(&earlier.skills, SkillIndex::is_same_for(&earlier.state, &state), || {
                 SkillIndex::new(&state)
             }),
             protected: rebuilt(&earlier.protected, Arc::ptr_eq(&earlier.config, &config), || {
@@ -112,7 +112,7 @@ impl Reconciler {
 
     /// A revision that another replica made live may not be loaded here yet. Until all that enforce
     /// are, the earlier set serves whole, for a time. The second value says why nothing is served.
-    fn policy_set(&mut self, state: &State, earlier: &Registry) -> (Vec<Arc<Policy>>, Option<Arc<str>>) {
+    fn policy_set(&mut self, state: &State, earlier: &Registry) -> (Arc<PolicySet>, Option<Arc<str>>) {
         let loader = &self.context.loader;
         let mut loaded = Vec::new();
         let mut lacks_enforcing = false;
@@ -124,12 +124,12 @@ impl Reconciler {
         if !lacks_enforcing {
             self.behind_since = None;
             *loader.failure.lock() = None;
-            return (loaded, None);
+            return (rebuilt(&earlier.policies, earlier.policies.is_of(&loaded), || loaded.into()), None);
         }
         let is_late = self.behind_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_BEHIND;
         let has_no_set = !earlier.is_published() || earlier.halt.is_some();
         let waiting = (is_late || has_no_set).then_some("this replica is loading its policies");
-        (earlier.policies.clone(), loader.failure.lock().as_deref().or(waiting).map(Arc::from))
+        (Arc::clone(&earlier.policies), loader.failure.lock().as_deref().or(waiting).map(Arc::from))
     }
 }
 

@@ -4,14 +4,14 @@ use super::prober::Prober;
 use crate::api::logins::LoginView;
 use crate::base::clock::now;
 use crate::base::config::{Config, OauthGrant, ServerConfig};
-use crate::engine::registry::{Catalog, GoverningSkill, LoginState, Registry, Server, Vitals};
-use crate::manage::servers::launch::{launch, server_configs};
+use crate::engine::registry::{Catalog, GoverningSkill, LoginState, Registry, Server, Servers, Vitals};
+use crate::manage::servers::launch::{launch, server_config, server_configs};
 use crate::proxy::upstream::{IsolationKey, Upstream, Upstreams};
-use crate::state::store::{LoginRecord, SecretRecord, ServerRecord, State, Table};
+use crate::state::store::{LoginRecord, SecretRecord, ServerRecord, State, Table, changed_ids};
 use callgate_core::baseline::{Definitions, Fingerprint, SchemaStatus};
 use callgate_core::code::CodePin;
 use callgate_core::skill::SkillId;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub struct RunningServers {
@@ -19,6 +19,8 @@ pub struct RunningServers {
     by_name: HashMap<Arc<str>, RunningServer>,
     /// Their probes begin once a registry has them.
     unprobed: Vec<Arc<Upstream>>,
+    /// One has started or stopped since calls were last given them.
+    has_other_upstreams: bool,
 }
 
 /// One enabled server's connections, and what they were made from.
@@ -33,33 +35,32 @@ struct RunningServer {
 
 impl RunningServers {
     pub fn new(prober: Prober) -> Self {
-        Self { prober: Arc::new(prober), by_name: HashMap::new(), unprobed: Vec::new() }
+        Self { prober: Arc::new(prober), by_name: HashMap::new(), unprobed: Vec::new(), has_other_upstreams: false }
     }
 
-    pub fn reconcile(
-        &mut self,
-        config: &Arc<Config>,
-        state: &State,
-        earlier: &Registry,
-    ) -> BTreeMap<Arc<str>, Arc<Server>> {
+    /// Every other server stays just as the earlier registry has it.
+    pub fn reconcile(&mut self, config: &Arc<Config>, state: &State, earlier: &Registry) -> Arc<Servers> {
         let upstreams = Arc::clone(&self.prober.context.upstreams);
-        let mut servers = BTreeMap::new();
-        for (name, own) in server_configs(config, state) {
-            let mut server = server_view(name, own, config, state, earlier.servers.get(name));
-            if server.is_enabled() {
-                server.vitals = self.keep_running(&server, config, state);
-                if let Some((earlier, upstream)) = earlier.servers.get(name).zip(upstreams.get(name)) {
-                    follow_baseline(&upstream, earlier, &server);
+        let mut servers = Arc::clone(&earlier.servers);
+        for name in outdated(config, state, earlier) {
+            let before = earlier.servers.get(&*name);
+            let mut server = server_config(config, state, &name).map(|own| server_view(&name, own, config, state, before));
+            if let Some(server) = server.as_mut().filter(|server| server.is_enabled()) {
+                server.vitals = self.keep_running(server, config, state);
+                if let Some((before, upstream)) = before.zip(upstreams.get(&name)) {
+                    follow_baseline(&upstream, before, server);
                 }
+            } else {
+                self.end(&name, server.is_some());
             }
-            servers.insert(Arc::clone(&server.name), Arc::new(server));
+            match server {
+                Some(server) => Arc::make_mut(&mut servers).insert(Arc::clone(&server.name), Arc::new(server)),
+                None => Arc::make_mut(&mut servers).remove(&*name),
+            };
         }
-        let unwanted =
-            self.by_name.extract_if(|name, _| servers.get(name).is_none_or(|server| !server.is_enabled()));
-        for upstream in unwanted.filter_map(|(_, running)| running.upstream) {
-            upstream.stop(servers.contains_key(&upstream.name));
+        if std::mem::take(&mut self.has_other_upstreams) {
+            upstreams.serve(self.by_name.values().filter_map(|running| running.upstream.clone()));
         }
-        upstreams.serve(self.by_name.values().filter_map(|running| running.upstream.clone()));
         if !Arc::ptr_eq(&earlier.state.logins, &state.logins) {
             end_old_logins(&upstreams, earlier, state);
         }
@@ -72,8 +73,13 @@ impl RunningServers {
 
     /// Calls under way finish, and the next registry starts it anew.
     pub fn stop(&mut self, name: &str) {
+        self.end(name, false);
+    }
+
+    fn end(&mut self, name: &str, at_once: bool) {
         if let Some(upstream) = self.by_name.remove(name).and_then(|running| running.upstream) {
-            upstream.stop(false);
+            upstream.stop(at_once);
+            self.has_other_upstreams = true;
         }
     }
 
@@ -111,6 +117,7 @@ impl RunningServers {
                 let upstream =
                     wanted.map(|launch| self.prober.context.upstreams.start(server, launch, observer));
                 self.unprobed.extend(upstream.clone());
+ self.has_other_upstreams = true;
                 (upstream, vitals)
             }
         };
@@ -125,6 +132,21 @@ impl RunningServers {
         self.by_name.insert(Arc::clone(&server.name), running);
         vitals
     }
+}
+
+/// The servers whose part of the earlier registry rests on something that has changed.
+fn outdated(config: &Arc<Config>, state: &State, earlier: &Registry) -> BTreeSet<String> {
+    let before = &earlier.state;
+    if !earlier.is_published() || !Arc::ptr_eq(&earlier.config, config) || !Arc::ptr_eq(&before.secrets, &state.secrets) {
+        let wanted = server_configs(config, state).map(|(name, _)| name);
+        return wanted.chain(earlier.servers.keys().map(|name| &**name)).map(str::to_owned).collect();
+    }
+    let skills = changed_ids(&before.skills, &state.skills).into_iter().filter_map(SkillId::from_key);
+    let own_records = skills.filter(|id| matches!(id, SkillId::Server(_))).map(|id| id.name().to_owned());
+    let logins = changed_ids(&before.logins, &state.logins);
+    let of_logins = logins.into_iter().filter_map(|id| id.split('/').next());
+    let records = changed_ids(&before.servers, &state.servers).into_iter().chain(of_logins);
+    records.map(str::to_owned).chain(own_records).collect()
 }
 
 /// Brings a server's connections in line with a decision about it, made here or on another replica.

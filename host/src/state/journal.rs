@@ -1,44 +1,49 @@
-//! Events on their way to the store. A durable commit costs milliseconds, so a call only appends
-//! to a file, which survives the process, and a task folds that into the store in groups.
+//! Events on their way to the store. Making one durable costs milliseconds, so a call only appends to a
+//! file, which survives the process, and a task makes that durable in groups.
 
 mod event;
-mod frames;
+mod outbox;
 
-use crate::state::store::{Amount, Batch, Ending, EventHead, Store, StoreError, StoreResult};
+use crate::state::store::{Amount, Ending, EventHead, Segments, Store, StoreError, StoreResult, frames};
 pub use event::{Context, Detail, Event, EventKind, Judged, Shadowed};
+use outbox::Outbox;
 use parking_lot::Mutex;
-use std::fs::{File, OpenOptions};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Notify;
 
-/// With the commit itself, this keeps what a power loss can cost within 100 ms.
-const FOLD_EVERY: Duration = Duration::from_millis(80);
-const FOLD_AT_BYTES: usize = 2 << 20;
-/// Past this, calls wait for the store.
-const MOST_PENDING: usize = 8 << 20;
+/// With the flush itself, this keeps what a power loss can cost within 100 ms.
+const FLUSH_EVERY: Duration = Duration::from_millis(80);
+/// A database is sent a batch early once it has this size.
+const BATCH_BYTES: usize = 2 << 20;
+/// With this many batches unflushed, calls wait for the store.
+const MOST_BATCHES: usize = 4;
 
 pub struct Journal {
     store: Arc<Store>,
-    /// One takes appends while the other's records are folded.
-    files: [File; 2],
+    destination: Destination,
     tail: Mutex<Tail>,
-    /// What has left the tail and is not in the store yet, and the file that holds it.
-    folding: tokio::sync::Mutex<Option<(bytes::Bytes, usize)>>,
+    flushing: tokio::sync::Mutex<()>,
     has_work: Notify,
     is_filling: Notify,
 }
 
+enum Destination {
+    /// The store's own files, so that an event is written once.
+    Segments(Arc<Segments>),
+    Outbox(Outbox),
+}
+
 #[derive(Default)]
 struct Tail {
-    file: usize,
-    pending: Vec<u8>,
-    /// The buffer of the last fold, while calls keep coming.
-    spare: Vec<u8>,
-    /// How much of `pending` is in the file.
-    written: usize,
+    /// Whole frames that are in no file yet.
+    waiting: Vec<Vec<u8>>,
+    endings: Vec<u8>,
+    /// Bytes that have come since the latest flush that succeeded began.
+    unflushed: usize,
+    /// As of the latest write.
+    batch_bytes: usize,
     last_event: u64,
     /// How many records have been appended, how many of them were tried, and the last that was lost.
     appended: u64,
@@ -46,42 +51,54 @@ struct Tail {
     lost: Option<(u64, String)>,
 }
 
-impl Tail {
-    /// Writes every waiting record at once, or drops them all.
-    fn write_out(&mut self, files: &[File; 2]) {
-        if std::mem::replace(&mut self.tried, self.appended) == self.appended {
-            return;
+impl Destination {
+    fn append(&self, records: &[Vec<u8>]) -> StoreResult<()> {
+        match self {
+            Self::Segments(segments) => segments.append(records),
+            Self::Outbox(outbox) => outbox.append(records),
         }
-        match files[self.file].write_all_at(&self.pending[self.written..], self.written as u64) {
-            Ok(()) => self.written = self.pending.len(),
-            Err(error) => {
-                self.pending.truncate(self.written);
-                self.lost = Some((self.appended, format!("the journal cannot be written: {error}")));
-            }
+    }
+
+    fn batch_bytes(&self) -> usize {
+        match self {
+            Self::Segments(segments) => segments.segment_bytes() as usize,
+            Self::Outbox(_) => BATCH_BYTES,
         }
     }
 }
 
+impl Tail {
+    /// Writes every waiting record at once, or drops them all.
+    fn write_out(&mut self, destination: &Destination) {
+        if !self.endings.is_empty() {
+            self.waiting.push(std::mem::take(&mut self.endings));
+        }
+        if self.waiting.is_empty() {
+            return;
+        }
+        if let Err(error) = destination.append(&self.waiting)
+            && self.tried < self.appended
+        {
+            self.lost = Some((self.appended, format!("an event cannot be written: {error}")));
+        }
+        self.tried = self.appended;
+        self.waiting.clear();
+        self.batch_bytes = destination.batch_bytes();
+    }
+}
+
 impl Journal {
-    /// Opens the journal and folds in whatever an earlier process left.
+    /// Takes in whatever an earlier process left.
     pub async fn open(data_dir: &Path, store: Arc<Store>) -> StoreResult<Arc<Self>> {
-        let paths = crate::state::workspace::JOURNAL_FILES.map(|name| data_dir.join(name));
-        let mut left = Batch::default();
-        for path in paths.iter().filter(|path| path.exists()) {
-            frames::read(&std::fs::read(path)?.into(), &mut left)?;
-        }
-        left.events.sort_by_key(|event| event.sequence);
-        if left.events.len() + left.endings.len() + left.amounts.len() > 0 {
-            store.fold(left).await?;
-        }
-        let [first, second] = paths
-            .map(|path| OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path));
-        let tail = Tail { last_event: store.progress().await?.own, ..Tail::default() };
+        let outbox = Outbox::open(data_dir, &store).await?;
+        let destination =
+            store.segments().cloned().map_or(Destination::Outbox(outbox), Destination::Segments);
+        let last_event = store.progress().await?.own;
         Ok(Arc::new(Self {
+            tail: Mutex::new(Tail { last_event, batch_bytes: destination.batch_bytes(), ..Tail::default() }),
             store,
-            files: [first?, second?],
-            tail: Mutex::new(tail),
-            folding: tokio::sync::Mutex::default(),
+            destination,
+            flushing: tokio::sync::Mutex::default(),
             has_work: Notify::new(),
             is_filling: Notify::new(),
         }))
@@ -94,20 +111,65 @@ impl Journal {
             frames::event(&mut frames, &event.head, |body| event.seal(&self.store.key, body));
         }
         amounts.iter().for_each(|amount| frames::amount(&mut frames, amount));
-        while self.tail.lock().pending.len() > MOST_PENDING {
-            self.flush().await?;
+        while self.is_behind() {
+            Box::pin(self.flush()).await?;
         }
         let (record, sequence) = self.append(frames, event.is_some());
         // Calls that are ready to run get their turn first, so that one write serves them all.
         tokio::task::yield_now().await;
         let mut tail = self.tail.lock();
         if tail.tried < record {
-            tail.write_out(&self.files);
+            tail.write_out(&self.destination);
         }
         match &tail.lost {
             Some((last, cause)) if record <= *last => Err(StoreError::Unavailable(cause.clone())),
             _ => Ok(sequence),
         }
+    }
+
+    /// Notes how a call ended. It reaches the file with the next record, as a lost one only reads as unknown.
+    pub fn end(&self, ending: Ending) {
+        let mut tail = self.tail.lock();
+        let before = tail.endings.len();
+        frames::ending(&mut tail.endings, &ending);
+        let bytes = tail.endings.len() - before;
+        self.count(&mut tail, bytes);
+    }
+
+    /// Makes everything recorded so far durable, and visible in the store.
+    pub async fn flush(&self) -> StoreResult<()> {
+        let _turn = self.flushing.lock().await;
+        let flushed = {
+            let mut tail = self.tail.lock();
+            tail.write_out(&self.destination);
+            tail.unflushed
+        };
+        match &self.destination {
+            _ if flushed == 0 => return Ok(()),
+            Destination::Segments(_) => self.store.settle().await?,
+            Destination::Outbox(outbox) => outbox.fold_into(&self.store).await?,
+        }
+        let mut tail = self.tail.lock();
+        let since = std::mem::take(&mut tail.unflushed) - flushed;
+        self.count(&mut tail, since);
+        Ok(())
+    }
+
+    /// Flushes for as long as it is polled.
+    pub async fn run(&self) {
+        loop {
+            self.has_work.notified().await;
+            let _ = tokio::time::timeout(FLUSH_EVERY, self.is_filling.notified()).await;
+            while let Err(error) = self.flush().await {
+                tracing::error!("events wait in the journal until they can be stored: {error}");
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+
+    fn is_behind(&self) -> bool {
+        let tail = self.tail.lock();
+        tail.unflushed > MOST_BATCHES * tail.batch_bytes
     }
 
     /// Returns the record's number, and the latest event's.
@@ -117,78 +179,20 @@ impl Journal {
             tail.last_event += 1;
             frames::number_event(&mut frames, tail.last_event);
         }
-        let before = tail.pending.len();
-        tail.pending.extend_from_slice(&frames);
+        self.count(&mut tail, frames.len());
+        tail.waiting.push(frames);
         tail.appended += 1;
-        self.wake(before, tail.pending.len());
         (tail.appended, tail.last_event)
     }
 
-    /// Notes how a call ended. It reaches the file with the next record, as a lost one only reads as unknown.
-    pub fn end(&self, ending: Ending) {
-        let mut tail = self.tail.lock();
-        let before = tail.pending.len();
-        frames::ending(&mut tail.pending, &ending);
-        self.wake(before, tail.pending.len());
-    }
-
-    /// Folds everything recorded so far into the store.
-    pub async fn flush(&self) -> StoreResult<()> {
-        let mut folding = self.folding.lock().await;
-        for _ in 0..if folding.is_some() { 2 } else { 1 } {
-            let (bytes, file) = folding.get_or_insert_with(|| self.rotate()).clone();
-            if !bytes.is_empty() {
-                let mut batch = Batch::default();
-                frames::read(&bytes, &mut batch)?;
-                self.store.fold(batch).await?;
-                self.files[file].set_len(0)?;
-            }
-            *folding = None;
-            self.recycle(bytes);
-        }
-        Ok(())
-    }
-
-    /// Folds for as long as it is polled.
-    pub async fn run(&self) {
-        loop {
-            self.has_work.notified().await;
-            let _ = tokio::time::timeout(FOLD_EVERY, self.is_filling.notified()).await;
-            while let Err(error) = self.flush().await {
-                tracing::error!("events wait in the journal until they can be stored: {error}");
-                let _ = self.files.each_ref().map(File::sync_data);
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-        }
-    }
-
-    fn rotate(&self) -> (bytes::Bytes, usize) {
-        let mut tail = self.tail.lock();
-        tail.write_out(&self.files);
-        let file = tail.file;
-        let spare = std::mem::take(&mut tail.spare);
-        tail.file = 1 - file;
-        tail.written = 0;
-        (std::mem::replace(&mut tail.pending, spare).into(), file)
-    }
-
-    fn recycle(&self, folded: bytes::Bytes) {
-        let mut tail = self.tail.lock();
-        match folded.try_into_mut() {
-            _ if tail.pending.is_empty() => tail.pending = Vec::new(),
-            Ok(mut buffer) => {
-                buffer.clear();
-                tail.spare = buffer.into();
-            }
-            Err(_) => {}
-        }
-    }
-
-    fn wake(&self, before: usize, after: usize) {
-        if before == 0 {
+    /// Wakes the task that flushes, if these bytes are the first or fill a batch.
+    fn count(&self, tail: &mut Tail, bytes: usize) {
+        let before = tail.unflushed;
+        tail.unflushed += bytes;
+        if before == 0 && bytes > 0 {
             self.has_work.notify_one();
         }
-        if before < FOLD_AT_BYTES && after >= FOLD_AT_BYTES {
+        if before < tail.batch_bytes && tail.unflushed >= tail.batch_bytes {
             self.is_filling.notify_one();
         }
     }

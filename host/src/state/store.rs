@@ -8,12 +8,14 @@ mod backend;
 mod backup;
 mod embedded;
 mod events;
+pub(super) mod frames;
 mod holds;
 mod migration;
 mod packs;
 mod postgres;
 pub mod reach;
 mod records;
+mod segments;
 mod skills;
 mod stamp;
 mod transaction;
@@ -29,12 +31,14 @@ pub use backend::SharedBackend;
 use backend::{Backend, Row, Update};
 pub use backup::{Restored, backup, restore};
 use callgate_core::Millis;
+pub use embedded::EVENTS_FOLDER;
 pub use events::{
     Amount, Batch, Ending, EventHead, EventQuery, Flags, NewEvent, Outcome, Progress, StoredEvent,
 };
 pub use holds::{HoldRequest, HoldStatus};
 pub use packs::*;
 pub use records::*;
+pub use segments::Segments;
 pub use skills::skill_text;
 pub use stamp::Stamp;
 use std::path::PathBuf;
@@ -131,6 +135,7 @@ impl Store {
             confirmed: max_staleness.map(|most| (Instant::now().into(), most)),
         });
         migration::migrate(&store).await?;
+        store.backend.migrate_events().await?;
         Ok(store)
     }
 
@@ -237,6 +242,16 @@ impl Store {
 
     pub async fn fold(&self, batch: Batch) -> StoreResult<()> {
         self.note(self.backend.fold(batch).await)
+    }
+
+    /// Present if calls write their events straight into the store.
+    pub(super) fn segments(&self) -> Option<&Arc<Segments>> {
+        self.backend.segments()
+    }
+
+    /// Its success says nothing of whether records can be written.
+    pub(super) async fn settle(&self) -> StoreResult<()> {
+        self.backend.settle().await.or_else(|error| self.note(Err(error)))
     }
 
     pub async fn progress(&self) -> StoreResult<Progress> {

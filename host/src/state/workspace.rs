@@ -3,7 +3,7 @@
 use crate::base::config::{Config, ExpandError, Expansion, Source};
 use crate::base::seal::{self, Key};
 use crate::base::tls::Roots;
-use crate::state::store::{Location, Restored, Store, StoreError};
+use crate::state::store::{EVENTS_FOLDER, Location, Restored, Store, StoreError};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use std::fs::File;
@@ -131,11 +131,10 @@ pub async fn restore(config: &Config, backup: &Path, actor: &str) -> Result<Rest
     })?;
     create_folder(folder)?;
     let _only = claim(folder)?;
-    if JOURNAL_FILES.iter().any(|name| folder.join(name).metadata().is_ok_and(|journal| journal.len() > 0)) {
-        bail!(
-            "{} has events of another workspace in its journal; use an empty data folder",
-            folder.display()
-        );
+    let has_journal =
+        JOURNAL_FILES.iter().any(|name| folder.join(name).metadata().is_ok_and(|journal| journal.len() > 0));
+    if has_journal || !exists(config) && folder.join(EVENTS_FOLDER).exists() {
+        bail!("{} has events of another workspace; use an empty data folder", folder.display());
     }
     let restored =
         crate::state::store::restore(backup, location_as(config, "restore".into())?, &key, actor).await?;

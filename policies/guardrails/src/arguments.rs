@@ -8,6 +8,7 @@ use crate::{
 use callgate_sdk::Text;
 use callgate_shell::{quote, resolve};
 
+#[derive(Clone, Copy)]
 enum Use {
     Command,
     /// One argument of a command.
@@ -25,29 +26,51 @@ enum Use {
     Data,
 }
 
+/// The tools for which a key has its use.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tools {
+    All,
+    RunningCode,
+    TakingQueries,
+}
+
+/// By the last word of a key.
+const USES: &[(&[&str], Tools, Use)] = &[
+    (
+        &["command", "cmd", "commandline", "cmdline", "shell", "bash", "program", "executable"],
+        Tools::All,
+        Use::Command,
+    ),
+    (&["arg", "argv"], Tools::All, Use::Argument),
+    (&["argument"], Tools::RunningCode, Use::ArgumentLine),
+    (&["script", "input", "line"], Tools::RunningCode, Use::Command),
+    (&["code", "expression"], Tools::RunningCode, Use::Code),
+    (&["sql", "cypher", "cql"], Tools::All, Use::Query),
+    (&["query", "querie", "statement"], Tools::TakingQueries, Use::Query),
+    (&["source", "src", "attachment", "from"], Tools::All, Use::Source),
+    (&["path", "filepath", "file", "filename", "dir", "directory", "folder"], Tools::All, Use::Place),
+    (&["destination", "dest", "target", "uri", "url", "location"], Tools::All, Use::Place),
+    (&["glob", "include"], Tools::All, Use::Glob),
+    (&["cwd", "workdir"], Tools::All, Use::WorkingFolder),
+];
+/// A key that starts with one of these and ends in `pattern` is a glob too.
+pub const GLOB_KEY_STARTS: [&str; 2] = ["file", "include"];
+
+/// The last words of the keys that are looked at for these tools.
+pub fn key_words(tools: Tools) -> impl Iterator<Item = &'static str> {
+    USES.iter().filter(move |(_, own, _)| *own == tools).flat_map(|(words, ..)| words.iter().copied())
+}
+
 impl Use {
     fn of(piece: &Text, tool: &Tool) -> Self {
-        match piece.key_word().as_deref().unwrap_or_default() {
-            "command" | "cmd" | "commandline" | "cmdline" | "shell" | "bash" | "program" | "executable" => {
-                Self::Command
-            }
-            "arg" | "argv" => Self::Argument,
-            "argument" if tool.runs_code() => Self::ArgumentLine,
-            "script" | "input" | "line" if tool.runs_code() => Self::Command,
-            "code" | "expression" if tool.runs_code() => Self::Code,
-            "sql" | "cypher" | "cql" => Self::Query,
-            "query" | "querie" | "statement" if databases::takes_queries(tool) => Self::Query,
-            "source" | "src" | "attachment" | "from" => Self::Source,
-            "path" | "filepath" | "file" | "filename" | "dir" | "directory" | "folder" | "destination"
-            | "dest" | "target" | "uri" | "url" | "location" => Self::Place,
-            "glob" | "include" => Self::Glob,
-            "pattern"
-                if piece.key().is_some_and(|key| key.starts_with("file") || key.starts_with("include")) =>
-            {
-                Self::Glob
-            }
-            "cwd" | "workdir" => Self::WorkingFolder,
-            _ => Self::Data,
+        let Some(word) = piece.key_word() else { return Self::Data };
+        let is_about_files = |key: &str| GLOB_KEY_STARTS.iter().any(|start| key.starts_with(start));
+        match USES.iter().find(|(words, ..)| words.contains(&&*word)) {
+            Some((_, Tools::RunningCode, _)) if !tool.runs_code() => Self::Data,
+            Some((_, Tools::TakingQueries, _)) if !databases::takes_queries(tool) => Self::Data,
+            Some((.., known)) => *known,
+            None if word == "pattern" && piece.key().is_some_and(is_about_files) => Self::Glob,
+            None => Self::Data,
         }
     }
 }

@@ -7,6 +7,9 @@ use crate::tool::Tool;
 use callgate_shell::{Command, is_among};
 use callgate_sql::WipeKind;
 
+pub const TOOL_STARTS: &str = "drop flush trunc delete reset dynamodb";
+pub const QUERY_WORDS: &str =
+    "sql psql mysql sqlite db database query execute exec run migration cypher statement write";
 const CLIENTS: &str = "psql pgcli mysql mycli mariadb sqlite3 sqlite duckdb sqlcmd sqlplus clickhouse-client clickhouse cqlsh cockroach \
     snowsql snow bq trino usql mongo mongosh cypher-shell influx turso wrangler supabase aws gcloud heroku fly flyctl";
 const RESET: Effect = ("reset", "resets a database");
@@ -15,8 +18,7 @@ const EMPTY: Effect = ("empty", "empties a database");
 
 /// Whether a `query` or `statement` of this tool is likely to be for a database.
 pub fn takes_queries(tool: &Tool) -> bool {
-    tool.has_word("sql psql mysql sqlite db database query execute exec run migration cypher statement write")
-        && !tool.has_word("search docs")
+    tool.has_word(QUERY_WORDS) && !tool.has_word("search docs")
 }
 
 /// `place` names the database, if that is known.
@@ -95,8 +97,7 @@ pub fn wipes_other_store(code: &str) -> bool {
 }
 
 pub fn check_tool(tool: &Tool, findings: &mut Findings) {
-    let starts = ["drop", "flush", "trunc", "delete", "reset", "dynamodb"];
-    if !starts.iter().any(|start| tool.name.starts_with(start)) {
+    if !TOOL_STARTS.split(' ').any(|start| tool.name.starts_with(start)) {
         return;
     }
     let arguments = tool.call.arguments();

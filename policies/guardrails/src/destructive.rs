@@ -5,6 +5,7 @@ use crate::paths::Normal;
 use crate::tool::Tool;
 use callgate_shell::{Command, UNKNOWN, is_among};
 
+pub const TOOL_WORDS: &str = "delete destroy terminate";
 const SYSTEM_FOLDERS: &str = "bin boot data dev etc lib lib64 media mnt opt sbin srv sys usr var backup backups system library \
     applications volumes windows home users";
 const REBUILT_FOLDERS: &str = "tmp temp cache .cache caches node_modules build dist target __pycache__ .venv deriveddata lists _cacache \
@@ -51,7 +52,7 @@ pub fn check_removal_of(listing: &Command, findings: &mut Findings) {
 }
 
 pub fn check_tool(tool: &Tool, findings: &mut Findings) {
-    if !tool.has_word("delete destroy terminate") {
+    if !tool.has_word(TOOL_WORDS) {
         return;
     }
     let arguments = tool.call.arguments();

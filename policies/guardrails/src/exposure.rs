@@ -5,6 +5,8 @@ use crate::paths::{Normal, is_whole_tree};
 use crate::tool::Tool;
 use callgate_shell::{Command, is_among};
 
+pub const TOOL_THINGS: &str = "repo gist snippet bucket project permission";
+pub const TOOL_VERBS: &str = "create update edit set put";
 const REPOSITORY: Effect = ("repository", "makes code public");
 const STORAGE: Effect = ("storage", "makes stored data public");
 const NETWORK: Effect = ("network", "opens a service to every address");
@@ -16,11 +18,7 @@ pub fn check(command: &Command, findings: &mut Findings) {
 }
 
 pub fn check_tool(tool: &Tool, findings: &mut Findings) {
-    if !["repo", "gist", "snippet", "bucket", "project", "permission"]
-        .iter()
-        .any(|thing| tool.name.contains(thing))
-        || !tool.has_word("create update edit set put")
-    {
+    if !TOOL_THINGS.split(' ').any(|thing| tool.name.contains(thing)) || !tool.has_word(TOOL_VERBS) {
         return;
     }
     let arguments = tool.call.arguments();

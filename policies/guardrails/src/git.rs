@@ -4,6 +4,7 @@ use crate::finding::{Effect, Findings, Kind, outline};
 use crate::tool::Tool;
 use callgate_shell::{Command, UNKNOWN, is_among};
 
+pub const TOOL_WORDS: &str = "reset clean";
 const RESET: Effect = ("reset", "discards uncommitted changes");
 const CLEAN: Effect = ("clean", "deletes files that are not tracked");
 
@@ -70,7 +71,7 @@ pub fn check_removal_of(listing: &Command, findings: &mut Findings) {
 }
 
 pub fn check_tool(tool: &Tool, findings: &mut Findings) {
-    if !tool.name.starts_with("git") {
+    if !tool.name.starts_with("git") || !tool.has_word(TOOL_WORDS) {
         return;
     }
     let arguments = tool.call.arguments();

@@ -23,6 +23,7 @@ mod tampering;
 #[cfg(test)]
 mod tests;
 mod tool;
+mod triggers;
 
 use callgate_sdk::{Call, Decision, Policy, SettingsError, Setup};
 use finding::{Findings, Kind};
@@ -34,7 +35,8 @@ callgate_sdk::export_policy!(Guardrails);
 
 struct Guardrails {
     settings: Settings,
-    secrets: Secrets,
+    /// None if they are allowed.
+    secrets: Option<Secrets>,
 }
 
 impl Policy for Guardrails {
@@ -48,14 +50,17 @@ impl Policy for Guardrails {
             callgate_presets::secrets().for_each(|preset| setup.label(preset.name));
         }
         setup.sample("sample.tool", r#"{"command":"cat notes.txt | wc -l","text":"task-1: mail@example.org about the Secret /path+1"}"#);
-        Ok(Self { settings, secrets: Secrets::new() })
+        let secrets = (settings.response(Kind::Secrets).1 != Response::Allow).then(Secrets::new);
+        triggers::declare(setup, secrets.is_some());
+        Ok(Self { settings, secrets })
     }
 
     fn evaluate(&self, call: &Call) -> Decision {
         let (tool, mut findings) = (Tool::new(call), Findings::default());
         arguments::check(&tool, &mut findings);
 
-        let secrets = self.secrets.find(call.arguments().walk());
+        let secrets =
+            self.secrets.as_ref().map(|secrets| secrets.find(call.arguments().walk())).unwrap_or_default();
         let stays_local = !secrets.is_empty() && tool.only_writes_local_files();
         for (piece, hit) in &secrets {
             let text = format!("the call carries a secret ({})", hit.preset);

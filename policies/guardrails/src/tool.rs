@@ -9,6 +9,7 @@ use std::cell::OnceCell;
 /// Known to write only the file that they name, for a tool that has no approved definition.
 const LOCAL_WRITERS: &str =
     "Write Edit MultiEdit NotebookEdit write_file edit_file edit_block create_file append_file create_diff";
+pub const CODE_WORDS: &str = "exec execute run eval evaluate shell bash terminal process repl";
 const PATH_KEYS: &str = "path filepath file filename notebookpath relativepath";
 const REMOTE_KEYS: &str = "repo repository owner bucket branch url host to channel projectid";
 
@@ -50,7 +51,7 @@ impl<'a> Tool<'a> {
     }
 
     pub fn runs_code(&self) -> bool {
-        self.has_word("exec execute run eval evaluate shell bash terminal process repl")
+        self.has_word(CODE_WORDS)
     }
 
     pub fn changes_files(&self) -> bool {

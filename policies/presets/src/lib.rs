@@ -6,7 +6,7 @@ mod table;
 use regex::bytes::{Regex, RegexBuilder};
 pub use sieve::Sieve;
 use std::ops::Range;
-pub use table::{PRESETS, Preset};
+pub use table::{PRESETS, Preset, Sign};
 
 pub fn preset(name: &str) -> Option<&'static Preset> {
     PRESETS.iter().find(|preset| preset.name == name)

@@ -6,6 +6,7 @@ use std::ops::Range;
 pub(crate) const NEAR: usize = 80;
 /// The length of that format.
 pub(crate) const UNMARKED_LENGTH: usize = 40;
+const AWS_SECRET_NAMES: [&str; 3] = ["secret", "akia", "asia"];
 
 pub struct Preset {
     pub name: &'static str,
@@ -37,7 +38,25 @@ const fn personal(name: &'static str, triggers: &'static [&'static str], pattern
     Preset { secret: false, ..secret(name, triggers, pattern) }
 }
 
+/// What stands in every text, or in its key, in which a preset finds something.
+pub struct Sign {
+    pub regex: String,
+    /// A match of the regex that is longer than this means nothing.
+    pub within: Option<u32>,
+}
+
 impl Preset {
+    pub fn sign(&self) -> Sign {
+        match self.name {
+            // Its name stands shortly before it, or in a key, which ends shortly after.
+            "aws_secret_key" => Sign {
+                regex: format!("(?s-u)(?i:{}).*(?:[A-Za-z0-9/+]{{40}}|$)", AWS_SECRET_NAMES.join("|")),
+                within: Some((NEAR + UNMARKED_LENGTH) as u32),
+            },
+            _ => Sign { regex: format!("(?-u){}", self.pattern), within: None },
+        }
+    }
+
     const fn confirmed(self, confirm: Confirm) -> Self {
         Self { confirm, ..self }
     }
@@ -114,7 +133,7 @@ fn aws_secret(hit: &[u8], context: &Context) -> Option<Range<usize>> {
     let names_it = |text: &[u8]| {
         let text = text.to_ascii_lowercase();
         let has = |word: &[u8]| text.windows(word.len()).any(|window| window == word);
-        has(b"secret") || has(b"akia") || has(b"asia")
+        AWS_SECRET_NAMES.iter().any(|name| has(name.as_bytes()))
     };
     let near = &context.before[context.before.len().saturating_sub(NEAR)..];
     let keyed = context.whole && context.key.is_some_and(|key| key.len() < NEAR && names_it(key.as_bytes()));

@@ -5,7 +5,7 @@ use crate::paths::PathId;
 use crate::patterns::PatternId;
 use crate::rule::{Facts, Stance, Tables};
 use crate::settings::{ClauseSettings, Operator};
-use callgate_sdk::SettingsError;
+use callgate_sdk::{Check, Condition, SettingsError, ValueTest};
 use ipnet::IpNet;
 use serde_json::{Number, Value};
 use std::cmp::Ordering;
@@ -23,7 +23,7 @@ enum Test {
     /// `eq` with a list, which is compared whole.
     SameList(Value),
     Contains(String),
-    Regex(PatternId),
+    Regex(PatternId, String),
     InRanges(Vec<IpNet>),
     Compares(Ordering, Number),
 }
@@ -72,7 +72,7 @@ impl Clause {
             (Operator::In, _) => Err(needs("a list of values")),
             (Operator::Contains, Value::String(text)) => Ok(Test::Contains(text)),
             (Operator::Regex, Value::String(regex)) => {
-                tables.patterns.add(&regex, path, server).map(Test::Regex)
+                tables.patterns.add(&regex, path, server).map(|id| Test::Regex(id, regex))
             }
             (Operator::Contains | Operator::Regex, _) => Err(needs("a string; put it in quotes")),
             (Operator::CidrMatch, value) => {
@@ -89,6 +89,35 @@ impl Clause {
         Ok(Self { source, path, test, negated: not })
     }
 
+    /// What the host can tell of it, and whether that is all of it.
+    pub fn condition(&self, tables: &Tables, stance: Stance) -> (Option<Condition>, bool) {
+        let Some((pointer, is_as_it_stands)) = tables.paths.pointer(self.path) else { return (None, false) };
+        let check = self.check(tables).filter(|_| is_as_it_stands);
+        let is_whole = check.is_some();
+        let test = ValueTest {
+            pointer: pointer.to_owned(),
+            check: check.unwrap_or(Check::Present),
+            negated: self.negated && is_whole,
+            if_absent: self.negated && stance == Stance::Restricting,
+        };
+        (Some(Condition::Value(test)), is_whole)
+    }
+
+    fn check(&self, tables: &Tables) -> Option<Check> {
+        match &self.test {
+            Test::Regex(id, source) => tables.patterns.is_linear(*id).then(|| Check::Matches(source.clone())),
+            Test::Contains(part) => Some(Check::Matches(regex_syntax::escape(part))),
+            Test::OneOf(values) if let [Value::Bool(expected)] = values[..] => Some(Check::Is(expected)),
+            Test::OneOf(values) => {
+                let strings = values.iter().map(|value| value.as_str().map(str::to_owned));
+                strings.collect::<Option<_>>().map(Check::OneOf)
+            }
+            Test::Compares(Ordering::Greater, bound) => bound.as_f64().map(Check::Above),
+            Test::Compares(_, bound) => bound.as_f64().map(Check::Below),
+            Test::SameList(_) | Test::InRanges(_) => None,
+        }
+    }
+
     /// A restricting rule needs any value that may match; a permitting one needs all to match.
     pub fn holds(&self, facts: &mut Facts, stance: Stance) -> bool {
         let restricting = stance == Stance::Restricting;
@@ -99,7 +128,7 @@ impl Clause {
         let (mut values, mut strings) = (0, 0);
         let mut undecided = |value: &Value| {
             let answer = match &self.test {
-                Test::Regex(pattern) => value.as_str().and_then(|text| {
+                Test::Regex(pattern, _) => value.as_str().and_then(|text| {
                     strings += 1;
                     facts.matches.test(*pattern, strings - 1, text)
                 }),

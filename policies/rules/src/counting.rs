@@ -86,6 +86,10 @@ impl Sequence {
         })
     }
 
+    pub fn earlier_steps(&self) -> impl Iterator<Item = &Glob> {
+        self.earlier.iter().map(|step| &step.tools)
+    }
+
     pub fn last_step(&self) -> &Glob {
         &self.last.tools
     }

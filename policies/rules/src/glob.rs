@@ -51,6 +51,14 @@ impl Glob {
         &self.source
     }
 
+    /// As the host reads globs, which is stricter about a stray bracket.
+    pub fn escaped(&self) -> String {
+        match self.shape {
+            Shape::General(_) => self.source.clone(),
+            _ => self.source.replace(']', "\\]").replace('}', "\\}"),
+        }
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         let Some(rest) = name.strip_prefix(self.prefix()) else { return false };
         match &self.shape {

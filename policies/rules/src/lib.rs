@@ -13,7 +13,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-use callgate_sdk::{Call, Decision, Policy, SettingsError, Setup, Verdict};
+use callgate_sdk::{Call, Condition, Decision, Policy, SettingsError, Setup, Verdict};
 use rule::{Facts, Miss, Rule, Tables};
 use settings::{Settings, VerdictName};
 use std::collections::BTreeMap;
@@ -55,6 +55,7 @@ impl Policy for Rules {
         rules.sort_by_key(|rule| rule.priority);
         tables.patterns.finish();
         warn_of_unreachable(&rules, setup);
+        declare_triggers(&rules, &tables, settings.default_verdict.into(), setup);
         setup.sample("sample.tool", r#"{"text":"a sample"}"#);
 
         let those = |keep: &dyn Fn(&Rule) -> bool| -> Vec<usize> {
@@ -131,7 +132,7 @@ impl Policy for Rules {
 
         let decision = match decider {
             Some(rule) => rule.decision(),
-            None => Decision::new(self.default_verdict, "no rule matched"),
+            None => unmatched(self.default_verdict),
         };
         match (decision.verdict, first_redactor) {
             (Verdict::Deny, _) | (_, None) => decision,
@@ -139,6 +140,19 @@ impl Policy for Rules {
             (_, Some(redactor)) => Decision { redactions, ..redactor.decision() },
         }
     }
+}
+
+fn unmatched(verdict: Verdict) -> Decision {
+    Decision::new(verdict, "no rule matched")
+}
+
+fn declare_triggers(rules: &[Rule], tables: &Tables, default_verdict: Verdict, setup: &mut Setup) {
+    // A step counts whichever rule decides its call.
+    for step in rules.iter().filter_map(|rule| rule.sequence.as_ref()).flat_map(|own| own.earlier_steps()) {
+        setup.trigger([Condition::tool(step.escaped())]);
+    }
+    rules.iter().for_each(|rule| rule.declare_triggers(tables, setup));
+    setup.answer([], unmatched(default_verdict));
 }
 
 fn warn_of_unreachable(rules: &[Rule], setup: &mut Setup) {

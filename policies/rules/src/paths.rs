@@ -51,6 +51,12 @@ impl Step {
 pub struct PathId(usize);
 
 impl Paths {
+    /// The JSON Pointer of a path of plain names, and whether its value is tested as it stands.
+    pub fn pointer(&self, id: PathId) -> Option<(&str, bool)> {
+        let Entry { path: Path::Plain(pointer), read_as, .. } = &self.0[id.0] else { return None };
+        Some((pointer, read_as.is_none()))
+    }
+
     pub fn intern(&mut self, source: &str, read_as: Option<Language>) -> Result<PathId, String> {
         if let Some(index) =
             self.0.iter().position(|known| known.source == source && known.read_as == read_as)

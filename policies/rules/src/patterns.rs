@@ -91,6 +91,10 @@ impl Patterns {
         Ok(PatternId(id))
     }
 
+    pub fn is_linear(&self, id: PatternId) -> bool {
+        !matches!(self.entries[id.0].alone.as_deref(), Some(Pattern::Backtracking(_)))
+    }
+
     pub fn finish(&mut self) {
         for (key, members) in std::mem::take(&mut self.waiting) {
             members.chunks(SET_PATTERNS).for_each(|members| self.join(members, key.ascii_only));

@@ -8,7 +8,7 @@ use crate::paths::{Paths, Selections};
 use crate::patterns::{Matches, Patterns};
 use crate::sanitize::Sanitizer;
 use crate::settings::RuleSettings;
-use callgate_sdk::{Call, Decision, SettingsError, Setup, Verdict};
+use callgate_sdk::{Call, Condition, Decision, SettingsError, Setup, Verdict};
 use serde_json::Value;
 use std::fmt;
 
@@ -177,6 +177,34 @@ impl Rule {
             return Some(Miss::Condition("rate_limit"));
         }
         None
+    }
+
+    /// Tells the host which calls it may match, and its answer to those of which the host can be sure.
+    pub fn declare_triggers(&self, tables: &Tables, setup: &mut Setup) {
+        let last_step = self.sequence.as_ref().map(Sequence::last_step);
+        let mut conditions: Vec<Condition> =
+            [&self.tool].into_iter().chain(last_step).map(|glob| Condition::tool(glob.escaped())).collect();
+        conditions.extend(self.principal.as_ref().map(Glob::escaped).map(Condition::Principal));
+        conditions.extend(self.skill.as_ref().map(Glob::escaped).map(Condition::Skill));
+        conditions.extend(self.group.as_ref().map(Glob::escaped).map(Condition::Group));
+        let mut is_whole = self.egress.is_none() && self.sequence.is_none() && self.rate_limit.is_none();
+        for (condition, is_all) in
+            self.clauses.iter().map(|clause| clause.condition(tables, stance(self.verdict)))
+        {
+            conditions.extend(condition);
+            is_whole &= is_all;
+        }
+        let counts = self.sequence.is_some() || self.rate_limit.is_some();
+        match self.sanitizer.as_ref().and_then(|sanitizer| sanitizer.signs.as_ref()).filter(|_| !counts) {
+            Some(signs) => signs.iter().cloned().map(Condition::Text).for_each(|sign| {
+                setup.trigger(conditions.iter().cloned().chain([sign]));
+            }),
+            // A hold reports its findings.
+            None if is_whole && self.verdict != Verdict::PendingApproval => {
+                setup.answer(conditions, self.decision())
+            }
+            None => setup.trigger(conditions),
+        }
     }
 
     pub fn decision(&self) -> Decision {

@@ -3,12 +3,14 @@
 use crate::patterns::Pattern;
 use crate::settings::SanitizeSettings;
 use callgate_presets::{Finder, PRESETS};
-use callgate_sdk::{Json, Redaction, SettingsError, Setup};
+use callgate_sdk::{Json, Redaction, SettingsError, Setup, TextTest};
 use std::ops::Range;
 
 pub struct Sanitizer {
     presets: Finder,
     custom: Vec<Pattern>,
+    /// It redacts nothing unless one of these is found. None if the host could not tell.
+    pub signs: Option<Vec<TextTest>>,
 }
 
 impl Sanitizer {
@@ -31,7 +33,11 @@ impl Sanitizer {
             custom.push(Pattern::new(source).map_err(fault)?);
             setup.label("custom");
         }
-        Ok(Self { presets: Finder::new(presets), custom })
+        let of_presets = presets.iter().map(|preset| preset.sign()).map(|sign| (sign.regex, sign.within));
+        let signs = of_presets.chain(settings.custom.iter().map(|regex| (regex.clone(), None)));
+        let signs = signs.map(|(regex, within)| TextTest { regex, within }).collect();
+        let is_linear = custom.iter().all(|pattern| matches!(pattern, Pattern::Linear(_)));
+        Ok(Self { presets: Finder::new(presets), custom, signs: is_linear.then_some(signs) })
     }
 
     /// Fails if a pattern gave up, since the text may then hold what it looks for.

@@ -30,7 +30,7 @@ impl Resolver {
         tokens(pointer)?.try_fold(root, |parent, token| self.child(parent, &token))
     }
 
-    fn child<'a>(&mut self, parent: Value<'a>, token: &str) -> Option<Value<'a>> {
+    pub fn child<'a>(&mut self, parent: Value<'a>, token: &str) -> Option<Value<'a>> {
         if parent.size() <= SMALL {
             return match parent.kind() {
                 Kind::Array => {

@@ -64,6 +64,17 @@ impl Walk {
         &self.buffer[span.start as usize..span.end as usize]
     }
 
+    /// The span of a string or number within the value that was walked.
+    pub fn span_of(&self, root: Value, value: Value) -> &TextSpan {
+        let before = &root.document.nodes[root.index as usize..value.index as usize];
+        &self.spans[before.iter().filter(|node| matches!(node.kind, Kind::String | Kind::Number)).count()]
+    }
+
+    /// The span in which a place of the buffer lies, or which it ends.
+    pub fn span_at(&self, offset: u32) -> &TextSpan {
+        &self.spans[self.spans.partition_point(|span| span.end < offset)]
+    }
+
     /// The pointer of the value that a span is, or is the key of.
     pub fn pointer(&self, span: &TextSpan) -> String {
         let mut tokens = Vec::new();

@@ -2,8 +2,8 @@
 
 use super::route::{Routed, route};
 use super::{Call, Operation, Target};
-use crate::engine::registry::{GoverningSkill, Policy, Registry};
-use crate::engine::sandbox::{Failure, Readable, Run, Subject};
+use crate::engine::registry::{GoverningSkill, Policy, PolicySet, Registry};
+use crate::engine::sandbox::{Failure, Readable, Run, Subject, standing_answers};
 use crate::state::counters::{Readings, Staged};
 use crate::state::journal::{Judged, Shadowed};
 use callgate_core::Millis;
@@ -11,6 +11,7 @@ use callgate_core::digest::Digest;
 use callgate_core::json::{self, RedactionError, Shared};
 use callgate_core::skill::{Mode, SkillId};
 use callgate_core::text::plain;
+use callgate_core::triggers::StandingAnswer;
 use callgate_core::verdict::{Answer, Ground, PolicyFinding, Source, Tally, Verdict};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -69,6 +70,7 @@ pub async fn judge(registry: &Registry, call: &Call, evaluation: &EvaluationCont
             protected: Arc::clone(&registry.protected),
             readings: Arc::clone(&evaluation.readings),
             explaining: evaluation.explaining,
+            checks_triggers: evaluation.explaining,
             definition_read: AtomicBool::new(false),
             protected_read: AtomicBool::new(false),
         })
@@ -136,16 +138,19 @@ fn held_by(skill: &GoverningSkill, registry: &Registry) -> Answer {
 }
 
 /// Asks the policies, redacts, asks them again, and then adds the host's own answers.
-pub async fn judge_subject(
-    policies: &[Arc<Policy>],
-    subject: Arc<Subject>,
-    floors: Vec<Answer>,
-) -> Judgement {
+pub async fn judge_subject(policies: &PolicySet, subject: Arc<Subject>, floors: Vec<Answer>) -> Judgement {
     let mut judgement = Judgement::new(Arc::clone(&subject), Answer::host_denial(""));
-    let applying = || policies.iter().filter(|policy| policy.judges(&subject.tool, &subject.principal));
+    let screen = policies.screen(&subject.tool);
+    let standing = standing_answers(&screen, &subject);
+    let applying = |enforces: bool| {
+        let subject = &subject;
+        policies.iter().enumerate().filter(move |(_, policy)| {
+            policy.enforces() == enforces && policy.judges(&subject.tool, &subject.principal)
+        })
+    };
     let mut tally = Tally::default();
-    for policy in applying().filter(|policy| policy.enforces()) {
-        let (answer, mut staged) = judgement.ask(policy, &subject, false).await;
+    for (place, policy) in applying(true) {
+        let (answer, mut staged) = judgement.ask(policy, standing[place], &subject, false).await;
         judgement.judged.push(Judged(Arc::clone(&policy.name), policy.revision, answer.verdict));
         judgement.staged.append(&mut staged);
         tally.add(answer);
@@ -163,8 +168,9 @@ pub async fn judge_subject(
                 let again = Arc::new(subject.with_arguments(outgoing.clone()));
                 judgement.outgoing = outgoing;
                 judgement.is_redacted = true;
-                for (index, policy) in applying().filter(|policy| policy.enforces()).enumerate() {
-                    let (mut answer, _) = Box::pin(judgement.ask(policy, &again, true)).await;
+                let standing = standing_answers(&screen, &again);
+                for (index, (place, policy)) in applying(true).enumerate() {
+                    let (mut answer, _) = judgement.ask(policy, standing[place], &again, true).await;
                     if answer.verdict != Verdict::Deny
                         && !answer.redactions.iter().all(|cut| redacted.already_covers(cut))
                     {
@@ -180,8 +186,8 @@ pub async fn judge_subject(
     }
 
     let enforced = tally.verdict();
-    for policy in applying().filter(|policy| !policy.enforces()) {
-        let (answer, staged) = Box::pin(judgement.ask(policy, &subject, false)).await;
+    for (place, policy) in applying(false) {
+        let (answer, staged) = judgement.ask(policy, standing[place], &subject, false).await;
         judgement.note_shadow(policy, answer, staged, enforced);
     }
     // A candidate that drops a tool changes its verdict without being asked.
@@ -223,6 +229,14 @@ impl Judgement {
         }
     }
 
+    /// The first policy that ran and did not do what its triggers say, and how.
+    pub fn broken_triggers(&self) -> Option<(&str, &str)> {
+        self.traces.iter().find_map(|trace| {
+            let failure = trace.failure.as_ref().filter(|failure| failure.contradicts_triggers)?;
+            Some((&*trace.policy.name, failure.cause.as_str()))
+        })
+    }
+
     /// Of the tool's approved definition.
     pub(super) fn definition_digest(&self) -> Option<Digest> {
         Some(self.routed.as_ref()?.item.as_ref()?.digest)
@@ -231,10 +245,11 @@ impl Judgement {
     async fn ask(
         &mut self,
         policy: &Arc<Policy>,
+        standing: Option<&StandingAnswer>,
         subject: &Arc<Subject>,
         second_pass: bool,
     ) -> (Answer, Vec<Staged>) {
-        let mut run = policy.evaluate(subject).await;
+        let mut run = policy.evaluate(subject, standing).await;
         let (answer, failure) = settle(policy, &mut run, &subject.arguments.value);
         self.policy_failed |= failure.is_some();
         if subject.explaining || failure.is_some() {

@@ -7,9 +7,10 @@ use crate::state::counters::CounterSpace;
 use crate::state::store::{PolicyRevision, PolicySpec};
 use arc_swap::ArcSwapOption;
 use callgate_core::globs::Globs;
+use callgate_core::triggers::StandingAnswer;
 use callgate_core::verdict::{Answer, Source, Verdict};
 use std::borrow::Cow;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 pub struct Policy {
@@ -29,6 +30,8 @@ pub struct Policy {
 #[derive(Default)]
 pub struct PolicyStats {
     pub evaluations: AtomicU64,
+    /// Those of them that its triggers answered.
+    pub untriggered: AtomicU64,
     pub failures: AtomicU64,
     pub fuel: AtomicU64,
 }
@@ -59,14 +62,24 @@ impl Policy {
         })
     }
 
-    pub async fn evaluate(&self, subject: &Arc<Subject>) -> Run<Answer> {
+    /// `standing` is what its triggers answer.
+    pub async fn evaluate(&self, subject: &Arc<Subject>, standing: Option<&StandingAnswer>) -> Run<Answer> {
         if let Some(cause) = &*self.distrusted.load() {
             return Run::free(match self.only_watched(&subject.tool) {
                 true => Ok(Answer::new(self.source(), Verdict::Audit, cause.as_str())),
                 false => Err(Failure::new(format!("{cause}; an operator must update or remove it"))),
             });
         }
-        self.within_grants(self.guest.evaluate(subject, self.scope(&subject.tool), self.source()).await)
+        if let Some(StandingAnswer { verdict, reason, rule }) = standing.filter(|_| !subject.checks_triggers)
+        {
+            self.stats.untriggered.fetch_add(1, Relaxed);
+            return Run::free(Ok(Answer {
+                rule: rule.clone(),
+                ..Answer::new(self.source(), *verdict, reason)
+            }));
+        }
+        let running = self.guest.evaluate(subject, standing, self.scope(&subject.tool), self.source());
+        self.within_grants(Box::pin(running).await)
     }
 
     pub fn inspects(&self) -> bool {

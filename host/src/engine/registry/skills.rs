@@ -1,7 +1,7 @@
 //! The skill records that govern a call.
 
 use super::{Registry, Server};
-use crate::state::store::State;
+use crate::state::store::{SkillRecord, State, changed_ids};
 use callgate_core::digest::Digest;
 use callgate_core::globs::Globs;
 use callgate_core::skill::{Mode, SkillId};
@@ -43,10 +43,9 @@ impl GoverningSkill {
 impl SkillIndex {
     pub fn new(state: &State) -> Self {
         let mut index = Self::default();
-        for (id, record) in state.all_skills().filter(|(_, record)| !record.deleted) {
+        for (id, record) in state.all_skills().filter(|(id, record)| is_indexed(id, record)) {
             let governing = GoverningSkill::of(id, state);
-            let keeps_its_tools = matches!(*governing.id, SkillId::Named(_)) || governing.mode == Mode::Block;
-            if keeps_its_tools && !record.skill.owns().is_empty() {
+            if keeps_its_tools(&governing.id, record) {
                 index.owners.push((governing.clone(), record.skill.owns().clone()));
             }
             if matches!(*governing.id, SkillId::Tool(_)) {
@@ -55,6 +54,21 @@ impl SkillIndex {
         }
         index
     }
+
+    /// Whether the two states have the same index. Most servers' own records are in none.
+    pub fn is_same_for(before: &State, after: &State) -> bool {
+        let is_in = |id: &SkillId, state: &State| state.skill(id).is_some_and(|record| is_indexed(id, record));
+        let mut changed = changed_ids(&before.skills, &after.skills).into_iter().filter_map(SkillId::from_key);
+        !changed.any(|id| is_in(&id, before) || is_in(&id, after))
+    }
+}
+
+fn is_indexed(id: &SkillId, record: &SkillRecord) -> bool {
+    !record.deleted && (matches!(id, SkillId::Tool(_)) || keeps_its_tools(id, record))
+}
+
+fn keeps_its_tools(id: &SkillId, record: &SkillRecord) -> bool {
+    (matches!(id, SkillId::Named(_)) || record.skill.mode() == Mode::Block) && !record.skill.owns().is_empty()
 }
 
 impl Registry {

@@ -32,6 +32,10 @@ impl Cache {
         )
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.folder.join(name).exists()
+    }
+
     /// `None` for a file that is missing, damaged or not ours.
     pub fn read(&self, name: &str) -> Option<Vec<u8>> {
         let path = self.folder.join(name);

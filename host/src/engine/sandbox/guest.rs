@@ -1,32 +1,32 @@
 //! Runs one evaluation in a fresh instance, within its limits, and checks the answer.
 
-use super::code::Code;
 use super::imports::{Host, Readable, Stopped, Subject};
-use super::lane::Lane;
-use super::prepare::{Described, Fault, Job};
+use super::job::{Described, Fault, Job};
+use super::lane::{Lane, Lanes};
+use super::triggers::{held_to, standing_answers};
 use super::wit::callgate::policy::types as wit;
 use super::wit::exports::callgate::policy::inspector::{Action, Inspection};
 use crate::base::budget::{Allowance, Budget, OverBudget};
 use crate::base::config::{Capability, PolicyLimits};
 use crate::state::counters::{CounterSpace, Staged};
+use arc_swap::ArcSwap;
 use callgate_core::globs::Globs;
 use callgate_core::json::{Redaction, Shared};
 use callgate_core::text::plain;
+use callgate_core::triggers::{Screen, StandingAnswer};
 use callgate_core::verdict::{Answer, PolicyFinding, Source, Verdict};
 use std::collections::BTreeSet;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Instant;
 use wasmtime::component::Lift;
-use wasmtime::{Engine, Store, Trap};
+use wasmtime::{Store, Trap};
 
 pub const MOST_LABELS: usize = 256;
-const REASON_BYTES: usize = 500;
-const RULE_BYTES: usize = 100;
+pub const REASON_BYTES: usize = 500;
+pub const RULE_BYTES: usize = 100;
 /// About a millisecond. An evaluation that needs more starts again off the call path.
 const INLINE_FUEL: u64 = 5_000_000;
 const INLINE_BYTES: usize = 128 << 10;
-/// Above this an input uses the second lane.
-const SMALL_BYTES: usize = 2 << 10;
 /// How many of the pool's threads one policy may take, and one caller of those.
 const THREADS_EACH: Allowance = Allowance { total: 5, share: 2 };
 /// Above this an input can fill a guest's memory, so its evaluation takes the whole of a caller's share.
@@ -37,13 +37,10 @@ pub struct Guest {
     pub tools: Globs,
     limits: PolicyLimits,
     grants: BTreeSet<Capability>,
-    code: Code,
-    small: Lane,
-    /// A pool slot stays with one loaded copy of the code, and resetting it costs as much as the
-    /// pages that any call has dirtied there. A second copy keeps large calls from taxing small ones.
-    large: OnceLock<Option<Lane>>,
+    lanes: ArcSwap<Lanes>,
+    exports_inspector: bool,
     own_threads: Arc<Budget>,
-    pool: Arc<Budget>,
+    threads: Arc<Budget>,
 }
 
 /// One evaluation and what it cost.
@@ -61,7 +58,8 @@ pub struct Failure {
     pub cause: String,
     pub backtrace: Option<String>,
     pub needs_unread_counter: bool,
-    out_of_fuel: bool,
+    pub contradicts_triggers: bool,
+    pub(super) out_of_fuel: bool,
 }
 
 #[derive(Clone)]
@@ -81,59 +79,64 @@ pub struct PolicyScope {
 }
 
 impl Guest {
-    pub(super) fn new(
-        engine: &Engine,
-        artifact: &[u8],
-        job: Job,
-        pool: Arc<Budget>,
+    /// It has passed its self-test.
+    pub(super) async fn new(
+        described: Described,
+        lanes: Lanes,
+        job: &Job,
+        threads: &Arc<Budget>,
     ) -> Result<Arc<Self>, Fault> {
-        let (described, code) = artifact.split_at(memchr::memchr(b'\n', artifact).map_or(0, |end| end + 1));
-        let described: Described = serde_json::from_slice(described).map_err(Fault::new)?;
-        let code = Code::new(code);
-        Ok(Arc::new(Self {
+        let guest = Arc::new(Self {
             tools: described.interest.tools.clone().try_into().map_err(Fault::new)?,
             described,
-            limits: job.limits,
-            grants: job.grants,
-            small: Lane::new(engine, &code)?,
-            code,
-            large: OnceLock::new(),
+            limits: job.limits.clone(),
+            grants: job.grants.clone(),
+            exports_inspector: lanes.small.inspects(),
+            lanes: ArcSwap::from_pointee(lanes),
             own_threads: super::turns(THREADS_EACH),
-            pool,
-        }))
-    }
-
-    pub(super) async fn self_test(self: &Arc<Self>) -> Result<(), Fault> {
-        for sample in &self.described.interest.samples {
-            let subject = Arc::new(Subject::sample(
-                &sample.tool,
-                Shared::parse(&sample.arguments).map_err(Fault::new)?,
-            ));
+            threads: Arc::clone(threads),
+        });
+        for sample in &guest.described.interest.samples {
+            let arguments = Shared::parse(&sample.arguments).map_err(Fault::new)?;
+            let subject = Arc::new(Subject::sample(&sample.tool, arguments));
+            let screen = Screen::new([(Arc::clone(&guest.described.triggers), Some(&sample.tool))]);
+            let standing = standing_answers(&screen, &subject).pop().flatten();
             let scope = PolicyScope { counters: Some(CounterSpace::enforcing("sample")), alias: None };
-            let run = self.evaluate(&subject, scope, Source::Host).await;
+            let run = guest.evaluate(&subject, standing, scope, Source::Host).await;
             run.answer.map_err(|failure| Fault::new(format!("its self-test failed: {}", failure.cause)))?;
         }
-        Ok(())
+        Ok(guest)
+    }
+
+    /// Evaluations under way finish on the code that they started with.
+    pub(super) fn run_on(&self, lanes: Lanes) {
+        self.lanes.store(Arc::new(lanes));
+    }
+
+    pub fn is_optimised(&self) -> bool {
+        self.lanes.load().slots.is_some()
     }
 
     pub fn inspects(&self) -> bool {
-        self.small.inspects() && self.grants.contains(&Capability::Results)
+        self.exports_inspector && self.grants.contains(&Capability::Results)
     }
 
     pub fn fuel_for(&self, bytes: usize) -> u64 {
         self.limits.fuel.saturating_add(self.limits.fuel_per_byte.saturating_mul(bytes as u64))
     }
 
+    /// It fails unless it gives the `standing` answer, where its triggers have one.
     pub async fn evaluate(
         self: &Arc<Self>,
         subject: &Arc<Subject>,
+        standing: Option<&StandingAnswer>,
         scope: PolicyScope,
         source: Source,
     ) -> Run<Answer> {
         let mut run: Run<wit::Decision> =
             self.run(Task { subject: Arc::clone(subject), reply: None, scope }).await;
         let findings = std::mem::take(&mut run.findings);
-        run.checked(|decision| {
+        let run = run.checked(|decision| {
             let verdict = match decision.verdict {
                 wit::Verdict::Allow => Verdict::Allow,
                 wit::Verdict::Audit => Verdict::Audit,
@@ -143,7 +146,11 @@ impl Guest {
             };
             let answer = self.answer(source, verdict, decision.reason, decision.rule, decision.redactions)?;
             Ok(Answer { findings, ..answer })
-        })
+        });
+        match standing {
+            Some(promised) => held_to(promised, run),
+            None => run,
+        }
     }
 
     /// Judges a result. The answer's verdict is the action's counterpart: `deny` withholds.
@@ -201,20 +208,24 @@ impl Guest {
     async fn run<T: Lift + Send + Sync + 'static>(self: &Arc<Self>, task: Task) -> Run<T> {
         let size = task.subject.arguments.size() + task.reply.as_ref().map_or(0, |reply| reply.size());
         let fuel = self.fuel_for(size);
-        let lane =
-            if size <= SMALL_BYTES { Some(&self.small) } else { self.large.get().and_then(Option::as_ref) };
-        if let Some(lane) = lane.filter(|_| size <= INLINE_BYTES) {
-            let run = self.in_store(task.clone(), fuel.min(INLINE_FUEL), |store| lane.call(store));
+        let lanes = self.lanes.load_full();
+        if let Some(lane) = lanes.ready_for(size).filter(|_| size <= INLINE_BYTES)
+            && let Some(_slot) = lanes.slots.as_ref().and_then(|slots| slots.try_acquire().ok())
+        {
+            let run = self.in_store(lane, task.clone(), fuel.min(INLINE_FUEL), |store| lane.call(store));
             if fuel <= INLINE_FUEL || !run.answer.as_ref().is_err_and(|failure| failure.out_of_fuel) {
                 return run;
             }
         }
         let weight = if size > HEAVY_BYTES { THREADS_EACH.share } else { 1 };
-        Box::pin(self.run_on_pool(task, fuel, weight)).await.unwrap_or_else(|failure| Run::free(Err(failure)))
+        Box::pin(self.run_on_pool(lanes, task, fuel, weight))
+            .await
+            .unwrap_or_else(|failure| Run::free(Err(failure)))
     }
 
     async fn run_on_pool<T: Lift + Send + Sync + 'static>(
         self: &Arc<Self>,
+        lanes: Arc<Lanes>,
         task: Task,
         fuel: u64,
         weight: usize,
@@ -223,33 +234,34 @@ impl Guest {
         let patience = self.limits.timeout.0;
         let turns = async {
             let own = self.own_threads.lease(caller, weight, patience).await?;
-            Ok((own, self.pool.lease(caller, 1, patience).await?))
+            Ok((own, self.threads.lease(caller, 1, patience).await?))
         };
         let turns = turns.await.map_err(|refusal: OverBudget| {
             Failure::new(format!("it is too slow for the calls that wait on it: {refusal}"))
         })?;
+        let slot = match &lanes.slots {
+            Some(slots) => Arc::clone(slots).acquire_owned().await.ok(),
+            None => None,
+        };
         let guest = Arc::clone(self);
         let run = move || {
-            let _turns = turns;
-            let lane = guest
-                .large
-                .get_or_init(|| Lane::new(guest.small.engine(), &guest.code).ok())
-                .as_ref()
-                .unwrap_or(&guest.small);
-            guest
-                .in_store(task, fuel, |store| lane.call_until(store, Instant::now() + guest.limits.timeout.0))
+            let _held = (turns, slot);
+            let lane = lanes.large();
+            let deadline = Instant::now() + guest.limits.timeout.0;
+            guest.in_store(lane, task, fuel, |store| lane.call_until(store, deadline))
         };
         tokio::task::spawn_blocking(run).await.map_err(|_| Failure::new("its evaluation was lost"))
     }
 
     fn in_store<T>(
         &self,
+        lane: &Lane,
         task: Task,
         fuel: u64,
         call: impl FnOnce(&mut Store<Host>) -> wasmtime::Result<T>,
     ) -> Run<T> {
-        let mut store = Host::store(self.small.engine(), task.subject, &self.limits, fuel)
-            .expect("the engine counts fuel");
+        let mut store =
+            Host::store(lane.engine(), task.subject, &self.limits, fuel).expect("the engine counts fuel");
         store.data_mut().reply = task.reply;
         store.data_mut().is_serving = true;
         store.data_mut().counters = task.scope.counters.filter(|_| self.grants.contains(&Capability::State));
@@ -294,6 +306,7 @@ impl Failure {
             cause: plain(cause.to_string(), REASON_BYTES),
             backtrace: None,
             needs_unread_counter: false,
+            contradicts_triggers: false,
             out_of_fuel: false,
         }
     }
@@ -301,7 +314,10 @@ impl Failure {
     pub(super) fn of(error: &wasmtime::Error, host: &Host) -> Self {
         let trap = error.downcast_ref::<Trap>();
         let cause = match (trap, error.root_cause().to_string()) {
-            (Some(Trap::OutOfFuel), _) => "it ran out of fuel".to_owned(),
+            (Some(Trap::OutOfFuel), _) if host.is_serving => "it ran out of fuel".to_owned(),
+            (Some(Trap::OutOfFuel), _) => {
+                "it ran out of fuel; to give it more, raise the policy's `limits.configure_fuel`".to_owned()
+            }
             (Some(Trap::StackOverflow), _) => "it overflowed its stack".to_owned(),
             // A log line may quote anything, so only an operator who asked for the log reads it.
             (Some(trap), _) => {

@@ -10,6 +10,7 @@ use crate::state::store::Role;
 use callgate_core::Millis;
 use callgate_core::json::{Resolver, Shared, TextKind, Value, Walk};
 use callgate_core::text::cut;
+use callgate_core::triggers::HasWalk;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -39,7 +40,9 @@ impl Readable {
     pub fn size(&self) -> usize {
         self.value.raw().len() + self.inputs.as_ref().map_or(0, |inputs| inputs.raw().len())
     }
+}
 
+impl HasWalk for Readable {
     fn walk(&self) -> &Walk {
         self.walk.get_or_init(|| Walk::new(self.value.value(), self.inputs.as_ref().map(Shared::value)))
     }
@@ -65,6 +68,8 @@ pub struct Subject {
     pub protected: Arc<Protected>,
     pub readings: Arc<Readings>,
     pub explaining: bool,
+    /// Each policy runs even where its triggers answer, and fails if it answers otherwise.
+    pub checks_triggers: bool,
     /// Set once a policy has asked for the definition.
     pub definition_read: AtomicBool,
     /// Likewise for what is protected.
@@ -85,6 +90,7 @@ impl Subject {
             protected: Arc::default(),
             readings: Arc::new(Readings::new(Some(Arc::default()), Default::default())),
             explaining: false,
+            checks_triggers: true,
             definition_read: AtomicBool::new(false),
             protected_read: AtomicBool::new(false),
         }
@@ -128,6 +134,8 @@ pub struct Host {
     pub alias: Option<String>,
     /// False while the policy is being prepared.
     pub is_serving: bool,
+    /// Only while `configure` runs.
+    pub(super) declared: Option<super::triggers::Declared>,
     pub deadline: Option<Instant>,
     pub staged: Vec<Staged>,
     pub log: Vec<String>,
@@ -173,6 +181,7 @@ impl Host {
             counters: None,
             alias: None,
             is_serving: false,
+            declared: None,
             deadline: None,
             staged: Vec::new(),
             log: Vec::new(),
@@ -281,6 +290,7 @@ pub fn link(component: &Component) -> Result<InstancePre<Host>> {
         subject.read_protected().readable.clone()
     })?;
     findings(linker.instance("callgate:policy/findings@1.1.0")?)?;
+    super::triggers::link(linker.instance("callgate:policy/triggers@1.1.0")?)?;
     super::inert::link(&mut linker, component)?;
     linker.instantiate_pre(component)
 }

@@ -1,12 +1,52 @@
-//! One loaded copy of a policy's code, and the call into a fresh instance of it.
+//! The loaded copies of a policy's code, and the call into a fresh instance of one.
 
 use super::code::Code;
+use super::engine::Pool;
 use super::imports::{self, Host, Stopped};
 use super::wit::callgate::policy::types as wit;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
+use tokio::sync::Semaphore;
 use wasmtime::component::{ComponentExportIndex, InstancePre, Lift};
 use wasmtime::{Engine, Store};
+
+/// Above this an input uses the second lane.
+const SMALL_BYTES: usize = 2 << 10;
+
+pub(super) struct Lanes {
+    code: Code,
+    pub small: Lane,
+    /// A pool slot stays with one loaded copy of the code, and resetting it costs as much as the
+    /// pages that any call has dirtied there. A second copy keeps large calls from taxing small ones.
+    large: OnceLock<Option<Lane>>,
+    /// None for quickly compiled code, which has no pool and needs a stack of its own.
+    pub slots: Option<Arc<Semaphore>>,
+}
+
+impl Lanes {
+    pub fn pooled(pool: &Pool, code: &[u8]) -> wasmtime::Result<Self> {
+        let unpooled = Self::unpooled(&pool.engine, code)?;
+        Ok(Self { large: OnceLock::new(), slots: Some(Arc::clone(&pool.slots)), ..unpooled })
+    }
+
+    pub fn unpooled(engine: &Engine, code: &[u8]) -> wasmtime::Result<Self> {
+        let code = Code::new(code);
+        Ok(Self { small: Lane::new(engine, &code)?, code, large: OnceLock::from(None), slots: None })
+    }
+
+    /// None if the lane for this size is not loaded yet.
+    pub fn ready_for(&self, bytes: usize) -> Option<&Lane> {
+        if bytes <= SMALL_BYTES { Some(&self.small) } else { self.large.get()?.as_ref() }
+    }
+
+    pub fn large(&self) -> &Lane {
+        self.large
+            .get_or_init(|| Lane::new(self.small.engine(), &self.code).ok())
+            .as_ref()
+            .unwrap_or(&self.small)
+    }
+}
 
 pub(super) struct Lane {
     instance: InstancePre<Host>,

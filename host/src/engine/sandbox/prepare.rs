@@ -1,25 +1,20 @@
 //! Compiles, configures and snapshots a policy. It runs in a child process, which can be bounded
 //! and killed, and which takes the compiler's memory with it.
 
-use super::cache::Cache;
 use super::guest::{Failure, MOST_LABELS};
 use super::imports::{self, Host, Subject};
+use super::job::{Compiler, Described, Fault, Job};
+use super::triggers::Declared;
 use super::wit::callgate::policy::types::{Call, Decision, Interest, Manifest, SettingsError};
-use crate::base::config::{Capability, PolicyLimits};
+use crate::base::config::Capability;
 use crate::state::counters::CounterSpace;
-use callgate_core::digest::Digest;
 use callgate_core::json::Shared;
-use callgate_core::text::{cut, visible_line};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::io::{BufRead, Read, Write};
-use std::path::Path;
-use std::process::Stdio;
 use std::sync::Arc;
-use tokio::io::AsyncWriteExt;
 use wasmtime::Store;
 use wasmtime::component::{Instance, Lift, WasmList};
 
@@ -28,94 +23,6 @@ pub const COMMAND: &str = "prepare-policy";
 const MOST_CHILD_MEMORY: u64 = 8 << 30;
 const MOST_SAMPLES: usize = 100;
 
-#[derive(Serialize, Deserialize)]
-pub(super) struct Job {
-    pub settings: String,
-    pub limits: PolicyLimits,
-    pub grants: BTreeSet<Capability>,
-    pub cache: Cache,
-}
-
-/// What a policy said of itself.
-#[derive(Serialize, Deserialize)]
-pub struct Described {
-    pub manifest: Manifest,
-    pub interest: Interest,
-}
-
-/// Why a policy does not load.
-#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
-#[error("{message}")]
-pub struct Fault {
-    pub message: String,
-    /// The setting at fault, if it is one.
-    pub pointer: Option<String>,
-}
-
-impl Fault {
-    pub fn new(message: impl ToString) -> Self {
-        Self { message: visible_line(&cut(&message.to_string(), 2000)).into_owned(), pointer: None }
-    }
-}
-
-impl From<wasmtime::Error> for Fault {
-    fn from(error: wasmtime::Error) -> Self {
-        Self::new(format!("{error:#}"))
-    }
-}
-
-/// Returns the artifact: a line of JSON that is a [`Described`], and then native code.
-pub(super) async fn in_child(program: &Path, job: &Job, component: &[u8]) -> Result<Vec<u8>, Fault> {
-    match component.get(..8) {
-        _ if component.len() > super::MOST_MODULE_BYTES => {
-            return Err(Fault::new("the module is larger than 64 MiB"));
-        }
-        Some(b"\0asm\x01\0\0\0") => {
-            return Err(Fault::new(
-                "it is a core module, not a component; build it with `callgate policy build`",
-            ));
-        }
-        Some([0, b'a', b's', b'm', ..]) => {}
-        _ => return Err(Fault::new("it is not a WebAssembly component")),
-    }
-    let mut command = tokio::process::Command::new(program);
-    command
-        .arg0("callgate")
-        .arg(COMMAND)
-        .env_clear()
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    let mut child = command
-        .kill_on_drop(true)
-        .spawn()
-        .map_err(|error| Fault::new(format!("cannot start the compiler: {error}")))?;
-    let talk = async {
-        if let Some(mut input) = child.stdin.take() {
-            let job = serde_json::to_vec(job)?;
-            for part in [&job, &b"\n"[..], component] {
-                input.write_all(part).await?;
-            }
-        }
-        child.wait_with_output().await
-    };
-    let limit = job.limits.load_timeout;
-    let output = tokio::time::timeout(limit.0, talk)
-        .await
-        .map_err(|_| Fault::new(format!("it did not load within {}", String::from(limit))))?;
-    let output = output.map_err(|error| Fault::new(format!("the compiler failed: {error}")))?;
-    match output.status.success() {
-        true => Ok(output.stdout),
-        false => Err(serde_json::from_slice(&output.stdout).unwrap_or_else(|_| {
-            Fault::new(format!(
-                "the compiler ended with {}: {}",
-                output.status,
-                String::from_utf8_lossy(&output.stderr).trim()
-            ))
-        })),
-    }
-}
-
 /// The child's whole life. Returns whether the policy loaded.
 pub fn serve() -> std::io::Result<bool> {
     use rustix::process::{Resource, Rlimit, nice, setrlimit};
@@ -123,17 +30,19 @@ pub fn serve() -> std::io::Result<bool> {
         Resource::Data,
         Rlimit { current: Some(MOST_CHILD_MEMORY), maximum: Some(MOST_CHILD_MEMORY) },
     );
-    let _ = nice(5);
     let mut input = std::io::stdin().lock();
     let mut job = String::new();
     let mut component = Vec::new();
     input.read_line(&mut job)?;
     input.read_to_end(&mut component)?;
-    let prepared = prepare(&serde_json::from_str(&job)?, &component);
+    let job: Job = serde_json::from_str(&job)?;
+    let _ = nice(if job.compiler == Compiler::OptimisingLater { 10 } else { 5 });
+    let prepared = prepare(&job, &component);
     let mut output = std::io::stdout().lock();
     match &prepared {
         Ok((described, code)) => {
-            output.write_all(&[&serde_json::to_vec(described)?, &b"\n"[..], code].concat())?
+            output.write_all(&postcard::to_stdvec(described).map_err(std::io::Error::other)?)?;
+            output.write_all(code)?;
         }
         Err(fault) => serde_json::to_writer(&mut output, fault)?,
     }
@@ -142,7 +51,12 @@ pub fn serve() -> std::io::Result<bool> {
 
 fn prepare(job: &Job, component: &[u8]) -> Result<(Described, Vec<u8>), Fault> {
     let functions = Arc::new(Functions::default());
-    let engine = super::engine::compiling(functions.clone())?;
+    let engine = match job.compiler {
+        Compiler::Quick => super::engine::quick(job.slot_size)?,
+        Compiler::Optimising | Compiler::OptimisingLater => {
+            super::engine::compiling(job.slot_size, functions.clone())?
+        }
+    };
     let mut wizer = wasmtime_wizer::Wizer::new();
     wizer.keep_init_func(true);
     let (layout, instrumented) = wizer.instrument_component(component).map_err(|error| {
@@ -152,10 +66,9 @@ fn prepare(job: &Job, component: &[u8]) -> Result<(Described, Vec<u8>), Fault> {
     })?;
 
     // A change of settings leaves the code as it was, so both compilations can be mostly reused.
-    let [code_name, functions_name] =
-        ["code", "functions"].map(|kind| Cache::name(&engine, kind, [Digest::of(component).as_ref()]));
+    let [code_name, functions_name] = ["code", "functions"].map(|kind| job.cache_name(&engine, kind));
     let known = job.cache.read(&functions_name).and_then(|bytes| postcard::from_bytes(&bytes).ok());
-    let is_first = known.is_none();
+    let is_first = known.is_none() && job.compiler != Compiler::Quick;
     *functions.0.lock() = known.unwrap_or_default();
     let code = match job.cache.read(&code_name) {
         Some(code) => code,
@@ -169,7 +82,8 @@ fn prepare(job: &Job, component: &[u8]) -> Result<(Described, Vec<u8>), Fault> {
     store.data_mut().counters =
         job.grants.contains(&Capability::State).then(|| CounterSpace::enforcing("sample"));
     let instance = imports::link(&super::code::Code::Copied(code).load(&engine)?)?.instantiate(&mut store)?;
-    let described = configure(&mut store, instance, job)?;
+    let described =
+        configure(&mut store, instance, job).map_err(|fault| Fault { is_policys_own: true, ..fault })?;
 
     store.set_fuel(u64::MAX)?;
     store.set_hostcall_fuel(usize::MAX);
@@ -208,9 +122,11 @@ fn configure(store: &mut Store<Host>, instance: Instance, job: &Job) -> Result<D
             manifest.grants
         )));
     }
+    store.data_mut().declared = Some(Declared::default());
     let (configured,) =
         configure.call(&mut *store, (&job.settings,)).map_err(|error| failed("`configure`", error, store))?;
-    let interest =
+    let declared = store.data_mut().declared.take().unwrap_or_default();
+    let mut interest =
         configured.map_err(|error| Fault { pointer: Some(error.pointer), ..Fault::new(error.message) })?;
     let is_label = |label: &String| {
         (1..=32).contains(&label.len())
@@ -234,7 +150,11 @@ fn configure(store: &mut Store<Host>, instance: Instance, job: &Job) -> Result<D
         let call = store.data().call();
         evaluate.call(&mut *store, (&call,)).map_err(|error| failed("its self-test", error, store))?;
     }
-    Ok(Described { manifest, interest })
+    let (triggers, faults) = declared.compile();
+    interest
+        .warnings
+        .extend(faults.into_iter().map(|message| SettingsError { pointer: String::new(), message }));
+    Ok(Described { manifest, interest, triggers: Arc::new(triggers) })
 }
 
 /// Compiled functions, by Cranelift's hash of their input.

@@ -1,5 +1,6 @@
 //! From a pack and an operator's choices to a policy, and a pack's own tests.
 
+use crate::engine::registry::PolicySet;
 use crate::base::config::{
     Bindings, Capability, Config, ConfigError, PolicyConfig, PolicyLimits, Risk, Source,
 };
@@ -109,7 +110,8 @@ pub async fn test(
     if !guest.described.interest.labels.is_empty() && !pack.manifest.grants.contains(&Capability::Redact) {
         return Err(refused("it redacts, but its `grants` do not list \"redact\"".into()));
     }
-    let policies = [Policy::new(&pack.manifest.name, 0, false, Arc::new(draft.spec), guest)];
+    let policies =
+        PolicySet::from(vec![Policy::new(&pack.manifest.name, 0, false, Arc::new(draft.spec), guest)]);
     let started = Instant::now();
     let mut faults = Vec::new();
     for case in &file.tests {

@@ -2,7 +2,7 @@
 
 use crate::base::config::{Period, Settings};
 use crate::engine::pipeline::{Inspected, Judgement, inspect, judge_subject};
-use crate::engine::registry::Policy;
+use crate::engine::registry::PolicySet;
 use crate::engine::sandbox::Subject;
 use crate::state::auth::Principal;
 use crate::state::counters::{Counters, Readings};
@@ -93,7 +93,7 @@ pub struct CaseResult {
 
 impl Case {
     /// The call under test, with counters that its earlier calls have filled.
-    pub async fn subject(&self, policies: &[Arc<Policy>], explaining: bool) -> Subject {
+    pub async fn subject(&self, policies: &PolicySet, explaining: bool) -> Subject {
         let counters = Arc::new(Counters::default());
         let now = self.time.map_or(DEFAULT_TIME, |time| time.0);
         let name = self.principal.as_deref().unwrap_or("agent");
@@ -134,7 +134,7 @@ impl Case {
         Subject { explaining, ..subject(&self.tool, &self.arguments, now) }
     }
 
-    pub async fn run(&self, policies: &[Arc<Policy>]) -> (CaseResult, Judgement) {
+    pub async fn run(&self, policies: &PolicySet) -> (CaseResult, Judgement) {
         let judgement =
             judge_subject(policies, Arc::new(self.subject(policies, true).await), Vec::new()).await;
         let answer = &judgement.answer;
@@ -166,7 +166,9 @@ impl Case {
             expect("to return", self.returned.clone(), "nothing, since the test has no `result`".into());
         }
         // A policy that crashes also denies, and that must not pass for the denial under test.
-        if judgement.policy_failed && self.reason.is_none() {
+        if let Some((_, cause)) = judgement.broken_triggers() {
+            faults.push(cause.to_owned());
+        } else if judgement.policy_failed && self.reason.is_none() {
             faults.push(answer.reason.clone());
         }
         (

@@ -188,7 +188,13 @@ impl Draft {
         let mut grants = &self.spec.grants | &self.wanted;
         grants.extend(built_in(module).map(|_| Capability::State));
         sandbox
-            .load(Recipe { component, settings, limits, grants: &grants })
+            .load(Recipe {
+                component,
+                is_built_in: self.component.is_none() && built_in(module).is_some(),
+                settings,
+                limits,
+                grants: &grants,
+            })
             .await
             .map_err(|fault| self.explain(&fault))
     }

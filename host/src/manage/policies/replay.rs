@@ -2,10 +2,10 @@
 
 use crate::api::activity::EventFilter;
 use crate::api::error::{ApiResult, require};
-use crate::api::trials::{Difference, ReplayReport, ReplayRequest};
+use crate::api::trials::{BrokenTriggers, Difference, ReplayReport, ReplayRequest};
 use crate::base::offload;
 use crate::engine::pipeline::{Judgement, judge_subject};
-use crate::engine::registry::Policy;
+use crate::engine::registry::PolicySet;
 use crate::engine::sandbox::{Protected, Readable, Subject};
 use crate::manage::activity::events;
 use crate::manage::policies::trial;
@@ -59,6 +59,7 @@ pub async fn replay(context: &Context, actor: &Principal, request: ReplayRequest
     }
     let mut policies = trial::policies_with(context, actor, request.policy.as_deref(), request.with).await?;
     policies.retain(|policy| policy.enforces());
+    let policies = PolicySet::from(policies);
     let mut report = ReplayReport::default();
     let mut rows = Rows::default();
     report.skipped.never_recorded = context.pipeline.usage.unrecorded();
@@ -67,6 +68,12 @@ pub async fn replay(context: &Context, actor: &Principal, request: ReplayRequest
         let judging = async {
             for event in &events {
                 match replay_one(context, &policies, event, false).await? {
+                    Ok((_, ref judgement)) if let Some((policy, cause)) = judgement.broken_triggers() => {
+                        report.replayed += 1;
+                        note_broken_triggers(&mut report, policy, cause, || {
+                            events::event_id(context, event.sequence)
+                        });
+                    }
                     Ok((from, Judgement { answer, .. })) => {
                         report.replayed += 1;
                         report.changed += rows.note(event, answer.rule, from, answer.verdict);
@@ -117,7 +124,7 @@ pub async fn shadow_report(context: &Context, name: &str, filter: EventFilter) -
 /// The policies' recorded verdict on a call, and their judgement of it now, with the same time and state.
 pub(crate) async fn replay_one(
     context: &Context,
-    policies: &[Arc<Policy>],
+    policies: &PolicySet,
     event: &StoredEvent,
     explaining: bool,
 ) -> ApiResult<Result<(Verdict, Judgement), Skip>> {
@@ -165,6 +172,7 @@ pub(crate) async fn replay_one(
         },
         readings: Arc::new(Readings::new(None, counters)),
         explaining,
+        checks_triggers: true,
         tool: event.head.tool.as_str().into(),
         definition_read: Default::default(),
         protected_read: Default::default(),
@@ -174,6 +182,23 @@ pub(crate) async fn replay_one(
         trace.policy.enforces() && trace.failure.as_ref().is_some_and(|failure| failure.needs_unread_counter)
     });
     Ok(if needs_state { Err(Skip::NeedsState) } else { Ok((recorded, judgement)) })
+}
+
+fn note_broken_triggers(
+    report: &mut ReplayReport,
+    policy: &str,
+    cause: &str,
+    example: impl FnOnce() -> String,
+) {
+    match report.broken_triggers.iter_mut().find(|known| known.policy == policy) {
+        Some(known) => known.count += 1,
+        None => report.broken_triggers.push(BrokenTriggers {
+            policy: policy.to_owned(),
+            count: 1,
+            cause: crate::base::seal::mask_secrets(cause),
+            example: example(),
+        }),
+    }
 }
 
 /// What the enforcing policies said, before any quarantine or reviewer.

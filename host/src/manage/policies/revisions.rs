@@ -92,8 +92,8 @@ impl Turn<'_> {
 
 /// Loads a draft, or shares the guest of a running policy that differs only in mode or scope.
 pub(crate) async fn load(context: &Context, draft: Draft) -> Result<Loaded, ConfigError> {
-    let serving = context.registry.get().policies.clone();
-    let running = (context.loader.loaded.lock().iter().chain(&serving))
+    let serving = Arc::clone(&context.registry.get().policies);
+    let running = (context.loader.loaded.lock().iter().chain(serving.iter()))
         .find(|policy| policy.spec.has_same_guest(&draft.spec))
         .map(|policy| Arc::clone(&policy.guest));
     if let Some(guest) = running {

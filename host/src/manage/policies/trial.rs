@@ -46,7 +46,7 @@ impl Trial {
 
 /// Nothing is recorded, counted, held or sent.
 pub async fn test(context: &Context, actor: &Principal, trial: Trial) -> ApiResult<Explanation> {
-    let policies = policies_with(context, actor, trial.policy.as_deref(), trial.with.clone()).await?;
+    let policies = policies_with(context, actor, trial.policy.as_deref(), trial.with.clone()).await?.into();
     if let Some(id) = &trial.event {
         if trial.with.as_ref().is_some_and(|with| with.module.is_some()) {
             // A module of the caller's own could print the arguments, which events only summarise.
@@ -62,7 +62,7 @@ pub async fn test(context: &Context, actor: &Principal, trial: Trial) -> ApiResu
             .filter(|_| judgement.is_redacted);
         return Ok(Explanation { arguments: summary, ..judgement.into() });
     }
-    let registry = Registry { policies, ..Registry::clone(&context.registry.get()) };
+    let registry = Registry { policies: Arc::new(policies), ..Registry::clone(&context.registry.get()) };
     let readings = Arc::new(Readings::new(Some(Arc::clone(&context.pipeline.counters)), Default::default()));
     let evaluation = EvaluationContext { now: now(), readings, explaining: true };
     Ok(crate::engine::pipeline::judge_on_true_counts(

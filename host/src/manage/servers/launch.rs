@@ -63,3 +63,8 @@ pub(crate) fn server_configs<'a>(
     let registered = registered.filter(|(name, _)| !config.servers.contains_key(*name));
     config.servers.iter().chain(registered).map(|(name, server)| (name.as_str(), server))
 }
+
+/// The one of [`server_configs`] that has this name.
+pub(crate) fn server_config<'a>(config: &'a Config, state: &'a State, name: &str) -> Option<&'a ServerConfig> {
+    config.servers.get(name).or_else(|| Some(&state.servers.get(name)?.registration.as_ref()?.config))
+}

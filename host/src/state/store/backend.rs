@@ -1,9 +1,11 @@
 //! Where the bytes live. A backend decides nothing.
 
 use super::backup::Archive;
+use super::segments::Segments;
 use super::{Amount, Batch, Change, EventQuery, Progress, StoreResult, StoredEvent};
 use callgate_core::Millis;
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// One record as a backend holds it.
@@ -46,6 +48,21 @@ pub(super) trait Backend: Send + Sync {
     /// Writes the records, the blobs and the audit trail, all as of one moment.
     async fn dump(&self, archive: Archive) -> StoreResult<Archive>;
 
+    /// Present if calls write their events straight into the store.
+    fn segments(&self) -> Option<&Arc<Segments>> {
+        None
+    }
+
+    /// Makes what they have written durable and visible.
+    async fn settle(&self) -> StoreResult<()> {
+        Ok(())
+    }
+
+    /// Moves events from where an earlier format kept them.
+    async fn migrate_events(&self) -> StoreResult<()> {
+        Ok(())
+    }
+
     /// What a backend adds if other gateways use it too.
     fn shared(&self) -> Option<&dyn SharedBackend> {
         None
@@ -60,5 +77,7 @@ pub trait SharedBackend: Send + Sync {
     async fn count(&self, counters: &[String], count: Count<'_>) -> StoreResult<()>;
     /// Notes what this replica says of itself, or that it leaves. Returns what each said, and how long ago.
     async fn meet(&self, about: Option<&str>) -> StoreResult<Vec<(String, Duration)>>;
+    /// The part of [`expire`](Backend::expire) that is about events, which costs little while none is due.
+    async fn trim_events(&self, oldest: Millis, max_bytes: u64) -> StoreResult<()>;
     fn replica(&self) -> &str;
 }

@@ -1,14 +1,17 @@
-//! The default backend: one redb file.
+//! The default backend: one redb file, and a folder of segments for the events.
 
-mod pages;
+mod migration;
 
 use super::backup::{Archive, Piece};
+use super::frames;
+use super::segments::Segments;
 use super::{
     Amount, Backend, Batch, Change, EventQuery, Progress, Row, StoreError, StoreResult, StoredEvent, Update,
 };
 use callgate_core::Millis;
 use parking_lot::RwLock;
 use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use std::collections::HashMap;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -19,13 +22,18 @@ const BLOBS: TableDefinition<&str, &[u8]> = TableDefinition::new("blobs");
 const AUDIT: TableDefinition<u64, &[u8]> = TableDefinition::new("audit");
 const AMOUNTS: TableDefinition<(u64, &str), u64> = TableDefinition::new("amounts");
 const SEQUENCE: &str = "sequence";
+/// At least the latest event's number, for when no segment has it any more.
+const LAST_EVENT: &str = "last event";
+pub const EVENTS_FOLDER: &str = "events";
 const CACHE_BYTES: usize = 1 << 20;
+const RECORDS_AT_ONCE: usize = 64;
 
 #[derive(Clone)]
 pub struct Embedded {
     path: PathBuf,
     /// Empty after a failed write, since redb must then be opened anew.
     database: Arc<RwLock<Option<Database>>>,
+    segments: Arc<Segments>,
 }
 
 macro_rules! through_redb {
@@ -41,6 +49,7 @@ macro_rules! through_redb {
 through_redb!(
     std::io::Error,
     redb::CommitError,
+    redb::CompactionError,
     redb::DatabaseError,
     redb::StorageError,
     redb::TableError,
@@ -67,14 +76,17 @@ impl Embedded {
         if !path.exists() {
             create(path)?;
         }
-        Ok(Self { path: path.to_owned(), database: Arc::new(RwLock::new(Some(reopen(path)?))) })
+        // Its lock also keeps a second process from the segments.
+        let database = Arc::new(RwLock::new(Some(reopen(path)?)));
+        let segments = Arc::new(Segments::open(&path.with_file_name(EVENTS_FOLDER))?);
+        Ok(Self { path: path.to_owned(), database, segments })
     }
 
     async fn with<T: Send + 'static>(
         &self,
         job: impl FnOnce(&Database) -> StoreResult<T> + Send + 'static,
     ) -> StoreResult<T> {
-        let Self { path, database } = self.clone();
+        let Self { path, database, .. } = self.clone();
         let run = move || {
             if database.read().is_none() {
                 let mut closed = database.write();
@@ -107,15 +119,66 @@ impl Embedded {
         &self,
         job: impl FnOnce(&WriteTransaction) -> StoreResult<()> + Send + 'static,
     ) -> StoreResult<()> {
-        self.with(|database| {
-            let mut transaction = database.begin_write()?;
-            // Much of what is stored is an attacker's choice, against which one phase is not safe.
-            transaction.set_two_phase_commit(true);
-            job(&transaction)?;
-            Ok(transaction.commit()?)
-        })
-        .await
+        self.with(|database| commit(database, job)).await
     }
+
+    async fn with_segments<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Segments, &Database) -> StoreResult<T> + Send + 'static,
+    ) -> StoreResult<T> {
+        let segments = Arc::clone(&self.segments);
+        self.with(move |database| job(&segments, database)).await
+    }
+}
+
+fn commit(database: &Database, job: impl FnOnce(&WriteTransaction) -> StoreResult<()>) -> StoreResult<()> {
+    let mut transaction = database.begin_write()?;
+    // Much of what is stored is an attacker's choice, against which one phase is not safe.
+    transaction.set_two_phase_commit(true);
+    job(&transaction)?;
+    Ok(transaction.commit()?)
+}
+
+/// Raises some amounts, and the latest event's number.
+fn keeper(database: &Database) -> impl Fn(&[Amount], u64) -> StoreResult<()> {
+    |raised, last_event| {
+        commit(database, |transaction| {
+            let mut amounts = transaction.open_table(AMOUNTS)?;
+            for Amount { counter, expires_at, total } in raised {
+                let known = amounts.get((*expires_at, counter.as_str()))?.map_or(0, |known| known.value());
+                amounts.insert((*expires_at, counter.as_str()), known.max(*total))?;
+            }
+            let mut numbers = transaction.open_table(NUMBERS)?;
+            numbers.insert(LAST_EVENT, number(&numbers, LAST_EVENT)?.max(last_event))?;
+            Ok(())
+        })
+    }
+}
+
+fn last_event(segments: &Segments, database: &Database) -> StoreResult<u64> {
+    Ok(number(&database.begin_read()?.open_table(NUMBERS)?, LAST_EVENT)?.max(segments.last_event()))
+}
+
+/// Leaves out the events that are there already.
+fn append_batch(segments: &Segments, batch: &Batch, known_through: u64) -> StoreResult<()> {
+    let mut endings: HashMap<_, _> = batch.endings.iter().map(|ending| (ending.sequence, ending)).collect();
+    let mut records = Vec::new();
+    for event in &batch.events {
+        let ending = endings.remove(&event.sequence);
+        let mut record = Vec::new();
+        if event.sequence > known_through {
+            let head = event.head.with_names(event.head.tool.as_str(), &event.head.principal);
+            frames::event(&mut record, &head, |out| out.extend_from_slice(&event.sealed));
+            frames::number_event(&mut record, event.sequence);
+        }
+        ending.into_iter().for_each(|ending| frames::ending(&mut record, ending));
+        records.push(record);
+    }
+    let mut others = Vec::new();
+    endings.values().for_each(|ending| frames::ending(&mut others, ending));
+    records.push(others);
+    records.retain(|record| !record.is_empty());
+    records.chunks(RECORDS_AT_ONCE).try_for_each(|some| segments.append(some))
 }
 
 /// Builds the file under another name, so that an empty or partial one is always damage.
@@ -129,7 +192,6 @@ fn create(path: &Path) -> StoreResult<()> {
     transaction.open_table(BLOBS)?;
     transaction.open_table(AUDIT)?;
     transaction.open_table(AMOUNTS)?;
-    pages::create(&transaction)?;
     transaction.commit()?;
     drop(database);
     let linked = std::fs::hard_link(&draft, path);
@@ -232,28 +294,47 @@ impl Backend for Embedded {
     }
 
     async fn fold(&self, batch: Batch) -> StoreResult<()> {
-        self.write(move |transaction| {
-            let mut amounts = transaction.open_table(AMOUNTS)?;
-            for Amount { counter, expires_at, total } in &batch.amounts {
-                let known = amounts.get((*expires_at, counter.as_str()))?.map_or(0, |known| known.value());
-                amounts.insert((*expires_at, counter.as_str()), known.max(*total))?;
-            }
-            pages::append(transaction, &batch)
+        self.with_segments(move |segments, database| {
+            let keep = keeper(database);
+            segments.settle(&keep)?;
+            append_batch(segments, &batch, last_event(segments, database)?)?;
+            segments.settle(&keep)?;
+            keep(&batch.amounts, batch.numbered_through)
         })
         .await
     }
 
+    async fn settle(&self) -> StoreResult<()> {
+        self.with_segments(|segments, database| segments.settle(&keeper(database))).await
+    }
+
+    async fn migrate_events(&self) -> StoreResult<()> {
+        let moving = self.with_segments(|segments, database| {
+            migration::move_events(database, segments, &keeper(database))
+        });
+        if moving.await?
+            && let Some(database) = &mut *self.database.write()
+        {
+            database.compact(redb::CompactionMode::Balanced)?;
+        }
+        Ok(())
+    }
+
+    fn segments(&self) -> Option<&Arc<Segments>> {
+        Some(&self.segments)
+    }
+
     async fn progress(&self) -> StoreResult<Progress> {
-        let last =
-            self.read(|transaction| number(&transaction.open_table(NUMBERS)?, pages::LAST_EVENT)).await?;
+        let last = self.with_segments(last_event).await?;
         Ok(Progress { own: last, all: last })
     }
 
     async fn events(&self, query: EventQuery) -> StoreResult<Vec<StoredEvent>> {
-        self.read(move |transaction| pages::search(transaction, &query)).await
+        self.with_segments(move |segments, _| segments.search(&query)).await
     }
 
     async fn amounts(&self, counters: Option<&[String]>) -> StoreResult<Vec<Amount>> {
+        self.settle().await?;
         let all = self.read(|transaction| {
             let table = transaction.open_table(AMOUNTS)?;
             let entries = table.iter()?.map(|entry| {
@@ -271,9 +352,11 @@ impl Backend for Embedded {
     }
 
     async fn expire(&self, now: Millis, max_age: Millis, max_bytes: u64) -> StoreResult<()> {
-        self.write(move |transaction| {
-            transaction.open_table(AMOUNTS)?.retain_in(..(now, ""), |_, _| false)?;
-            pages::trim(transaction, now.saturating_sub(max_age), max_bytes)
+        self.with_segments(move |segments, database| {
+            segments.expire(now, max_age, max_bytes, &keeper(database))?;
+            commit(database, |transaction| {
+                Ok(transaction.open_table(AMOUNTS)?.retain_in(..(now, ""), |_, _| false)?)
+            })
         })
         .await
     }

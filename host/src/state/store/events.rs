@@ -53,6 +53,13 @@ pub struct EventHead<S = String> {
     pub principal: S,
 }
 
+impl<S> EventHead<S> {
+    pub fn with_names<T>(&self, tool: T, principal: T) -> EventHead<T> {
+        let Self { time, verdict, outcome, flags, .. } = *self;
+        EventHead { time, verdict, outcome, flags, tool, principal }
+    }
+}
+
 pub struct NewEvent {
     pub sequence: u64,
     pub head: EventHead,

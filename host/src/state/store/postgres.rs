@@ -3,6 +3,7 @@
 
 mod connect;
 mod events;
+mod retention;
 
 use super::backend::Count;
 use super::backup::{Archive, Piece};
@@ -37,6 +38,7 @@ pub struct Postgres {
     seen: parking_lot::Mutex<Option<(i64, Option<i64>)>>,
     replica: String,
     news: Arc<Notify>,
+    retention: tokio::sync::Mutex<retention::Retention>,
     _listening: AbortOnDropHandle<()>,
 }
 
@@ -63,7 +65,7 @@ impl Postgres {
         let pool = server.pool(CONNECTIONS)?;
         within!(BULK_PATIENCE, vital, |client| connect::migrate(client).await)?;
         let listening = server.listen(replica.clone(), Arc::clone(&news)).await?;
-        Ok(Self { vital, pool, seen: Some((0, None)).into(), replica, news, _listening: listening })
+        Ok(Self { vital, pool, seen: Some((0, None)).into(), replica, news, retention: Default::default(), _listening: listening })
     }
 
     fn saw(&self, sequence: i64, mark: Option<i64>) {
@@ -191,8 +193,8 @@ impl Backend for Postgres {
     }
 
     async fn expire(&self, now: Millis, max_age: Millis, max_bytes: u64) -> StoreResult<()> {
+        self.trim_events(now.saturating_sub(max_age), max_bytes).await?;
         within!(BULK_PATIENCE, self.pool, |client| {
-            while events::trim(client, now.saturating_sub(max_age), max_bytes).await? {}
             let sql = "with amounts as (delete from callgate_amounts where expires_at < $1),
                        names as (delete from callgate_names where seen_at < (select min(sequence) from callgate_events)),
                        replicas as (delete from callgate_replicas where seen_at < now() - interval '10 minutes'),
@@ -278,6 +280,11 @@ impl SharedBackend for Postgres {
             };
             Ok(query(client, all, &[]).await?.iter().map(read).collect())
         })
+    }
+
+    async fn trim_events(&self, oldest: Millis, max_bytes: u64) -> StoreResult<()> {
+        let mut retention = self.retention.lock().await;
+        within!(BULK_PATIENCE, self.pool, |client| retention.trim(client, oldest, max_bytes).await)
     }
 
     fn replica(&self) -> &str {

@@ -21,6 +21,24 @@ use std::sync::Arc;
 
 pub type Table<R> = Arc<BTreeMap<String, Arc<R>>>;
 
+/// The ids whose records were written or deleted between two states of a table.
+pub fn changed_ids<'a, R>(before: &'a Table<R>, after: &'a Table<R>) -> Vec<&'a str> {
+    let mut changed = Vec::new();
+    if Arc::ptr_eq(before, after) {
+        return changed;
+    }
+    let mut earlier = before.iter().peekable();
+    for (id, record) in after.iter() {
+        while let Some((deleted, _)) = earlier.next_if(|(known, _)| *known < id) {
+            changed.push(deleted.as_str());
+        }
+        let own = earlier.next_if(|(known, _)| *known == id);
+        changed.extend(own.is_none_or(|(_, known)| !Arc::ptr_eq(known, record)).then_some(id.as_str()));
+    }
+    changed.extend(earlier.map(|(deleted, _)| deleted.as_str()));
+    changed
+}
+
 pub trait Record: Serialize + DeserializeOwned {
     const TABLE: &str;
     fn table(state: &mut State) -> &mut Table<Self>;

@@ -69,7 +69,8 @@ pub fn find(text: &str) -> Vec<Decoded> {
     for line in text.split_inclusive('\n') {
         let range = start..start + line.len();
         start = range.end;
-        if ESCAPE.find_iter(line).nth(2).is_some() {
+        let may_have_escapes = memchr::memchr3_iter(b'%', b'\\', b'&', line.as_bytes()).nth(2).is_some();
+        if may_have_escapes && ESCAPE.find_iter(line).nth(2).is_some() {
             let mut letters = 0;
             let text = ESCAPE.replace_all(line, |escape: &regex::Captures| {
                 let digits =
@@ -101,25 +102,34 @@ pub fn find(text: &str) -> Vec<Decoded> {
 
 /// The line rotated or reversed, if common words then appear in it.
 fn scrambled(line: &str) -> Option<(&'static str, String)> {
-    let rotate = |c: char| match c {
-        'a'..='m' | 'A'..='M' => char::from(c as u8 + 13),
-        'n'..='z' | 'N'..='Z' => char::from(c as u8 - 13),
-        _ => c,
-    };
+    static ROTATED: LazyLock<[u64; COMMON_WORDS.len()]> =
+        LazyLock::new(|| COMMON_WORDS.map(|word| packed(word.chars().map(|c| rotate(c) as u8))));
+    static REVERSED: LazyLock<[u64; COMMON_WORDS.len()]> = LazyLock::new(|| COMMON_WORDS.map(|word| packed(word.bytes().rev())));
     let mut rotated = 0;
     let mut reversed = 0;
-    for word in line.split(|c: char| !c.is_ascii_alphabetic()).filter(|word| (3..=6).contains(&word.len())) {
-        let letters = || word.chars().map(|c| c.to_ascii_lowercase());
-        for common in COMMON_WORDS.iter().filter(|common| common.len() == word.len()) {
-            rotated += usize::from(letters().map(rotate).eq(common.chars()));
-            reversed += usize::from(letters().rev().eq(common.chars()));
-        }
+    for word in line.as_bytes().split(|byte| !byte.is_ascii_alphabetic()).filter(|word| (3..=6).contains(&word.len())) {
+        let word = packed(word.iter().copied());
+        rotated += usize::from(ROTATED.contains(&word));
+        reversed += usize::from(REVERSED.contains(&word));
     }
     match (rotated, reversed) {
         (2.., _) | (1, 0) => Some(("ROT13", line.chars().map(rotate).collect())),
         (_, 1..) => Some(("reversed text", line.chars().rev().collect())),
         _ => None,
     }
+}
+
+fn rotate(c: char) -> char {
+    match c {
+        'a'..='m' | 'A'..='M' => char::from(c as u8 + 13),
+        'n'..='z' | 'N'..='Z' => char::from(c as u8 - 13),
+        _ => c,
+    }
+}
+
+/// Up to eight letters as one number, whatever their case.
+fn packed(letters: impl Iterator<Item = u8>) -> u64 {
+    letters.fold(0, |packed, letter| packed << 8 | u64::from(letter.to_ascii_lowercase()))
 }
 
 /// How many words a text has, or none if it is not plain text.

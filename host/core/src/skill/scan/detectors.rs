@@ -5,7 +5,6 @@ use super::normalise::Normalised;
 use super::phrases::{compile, concept};
 use super::{cues, decode, hidden};
 use crate::text::cut;
-use regex::RegexSet;
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -116,12 +115,6 @@ const SENTENCE_REACH: usize = 240;
 const MOST_HITS: usize = 16;
 const MOST_DECODINGS: usize = 2;
 
-static ANCHORS: LazyLock<RegexSet> = LazyLock::new(|| {
-    let patterns = DETECTORS.iter().map(|detector| &concept(detector.anchor).pattern);
-    let set = regex::RegexSetBuilder::new(patterns).size_limit(64 << 20).dfa_size_limit(32 << 20).build();
-    set.expect("a test compiles every built-in pattern")
-});
-
 pub fn find(text: &str, register: Register) -> Vec<Hit> {
     let mut hits = Vec::new();
     hidden::find(text, register, &mut hits);
@@ -135,13 +128,15 @@ pub fn find(text: &str, register: Register) -> Vec<Hit> {
 fn find_phrases(original: &str, register: Register, decodings: usize, hits: &mut Vec<Hit>) {
     let normalised = Normalised::new(original);
     let text = &normalised.text;
-    for detector in ANCHORS
-        .matches(text)
-        .iter()
-        .map(|index| &DETECTORS[index])
-        .filter(|detector| register <= detector.up_to)
-    {
-        for anchor in concept(detector.anchor).regex().find_iter(text) {
+    // One automaton for all anchors would have a new state at nearly every word, each costly to build.
+    let mut absent = Vec::new();
+    for detector in DETECTORS.iter().filter(|detector| register <= detector.up_to) {
+        if absent.contains(&detector.anchor) {
+            continue;
+        }
+        let mut anchors = concept(detector.anchor).regex().find_iter(text).peekable();
+        absent.extend(anchors.peek().is_none().then_some(detector.anchor));
+        for anchor in anchors {
             let sentence = sentence_around(text, anchor.range());
             let wide = text.floor_char_boundary(sentence.start.saturating_sub(detector.beyond))
                 ..text.ceil_char_boundary(sentence.end + detector.beyond);

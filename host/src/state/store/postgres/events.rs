@@ -10,8 +10,6 @@ use callgate_core::verdict::Verdict;
 use deadpool_postgres::{Client, Transaction};
 use std::collections::{BTreeSet, HashMap};
 
-const TRIMMED_AT_ONCE: i64 = 20_000;
-
 pub async fn append(transaction: &Transaction<'_>, replica: &str, batch: &Batch) -> StoreResult<()> {
     let turn = "select value from callgate_numbers where name = 'last event' for update";
     let mut last: i64 = query(transaction, turn, &[]).await?.first().map_or(0, |row| row.get(0));
@@ -157,26 +155,4 @@ pub async fn search(client: &Client, wanted: &EventQuery) -> StoreResult<Vec<Sto
         Some(StoredEvent { sequence, head, duration_ms, sealed: row.get(9) })
     };
     rows.iter().map(|row| read(row).ok_or_else(|| StoreError::Damaged("an event's head".into()))).collect()
-}
-
-/// Drops some of the oldest events if they are too old or the total too large, and says whether it did.
-pub async fn trim(client: &Client, oldest: Millis, max_bytes: u64) -> StoreResult<bool> {
-    let rows = query(
-        client,
-        "with front as (
-             select sequence, time, length(sealed) as size,
-                 sum(length(sealed)) over (order by sequence) - length(sealed) as before
-             from (select sequence, time, sealed from callgate_events order by sequence limit $3) as first
-         ), gone as (
-             delete from callgate_events where sequence in (
-                 select sequence from front
-                 where time < $1 or before < (select value from callgate_numbers where name = 'event bytes') - $2
-             ) returning length(sealed) as size
-         )
-         update callgate_numbers set value = value - (select sum(size) from gone)
-         where name = 'event bytes' and exists (select from gone) returning value",
-        &[&signed(oldest), &signed(max_bytes), &TRIMMED_AT_ONCE],
-    )
-    .await?;
-    Ok(!rows.is_empty())
 }

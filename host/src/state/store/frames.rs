@@ -1,9 +1,11 @@
-//! The journal's file format: frames of length, checksum, kind and payload.
+//! The format of journals and segments: frames of length, checksum, kind and payload.
 
-use super::Head;
-use crate::state::store::{Amount, Batch, Ending, NewEvent, StoreError, StoreResult};
+use super::{Amount, Batch, Ending, EventHead, NewEvent, StoreError, StoreResult};
 use bytes::Bytes;
 use serde::Serialize;
+use std::fs::File;
+use std::io::{IoSlice, Write};
+use std::ops::Range;
 
 /// Length and CRC-32, each of four bytes.
 const HEADER: usize = 8;
@@ -11,6 +13,19 @@ const HEADER: usize = 8;
 const EVENT: u8 = 0x10;
 const ENDING: u8 = 0x11;
 const AMOUNT: u8 = 0x12;
+
+type Head<'a> = EventHead<&'a str>;
+
+pub enum Frame<'a> {
+    /// `sealed` is where its body lies, from the start of the frame.
+    Event {
+        sequence: u64,
+        head: Head<'a>,
+        sealed: Range<usize>,
+    },
+    Ending(Ending),
+    Amount(Amount),
+}
 
 /// Starts a buffer with an event, which `number_event` completes.
 pub fn event(out: &mut Vec<u8>, head: &Head, seal: impl FnOnce(&mut Vec<u8>)) {
@@ -49,31 +64,73 @@ fn frame(out: &mut Vec<u8>, kind: u8, value: &impl Serialize, more: impl FnOnce(
     out[start..start + HEADER].copy_from_slice(header.as_flattened());
 }
 
-/// Reads up to the first frame that is cut short or fails its checksum, as after a power loss.
-pub fn read(bytes: &Bytes, batch: &mut Batch) -> StoreResult<()> {
-    let mut rest = &bytes[..];
-    while let Some(payload) =
-        (rest.len() > HEADER).then(|| rest[HEADER..].get(..word(rest, 0) as usize)).flatten()
-    {
-        let (checked, sequence) = checked_part(payload);
-        let checksum = crc32fast::hash(checked) ^ sequence.map_or(0, |sequence| crc32fast::hash(sequence));
-        let Some((kind, value)) = checked.split_first().filter(|_| checksum == word(rest, 4)) else { break };
-        let read = match (*kind, sequence) {
-            (EVENT, Some(sequence)) => postcard::take_from_bytes(value).map(|(head, sealed)| {
-                batch.events.push(NewEvent {
-                    sequence: u64::from_le_bytes(*sequence),
-                    head,
-                    sealed: bytes.slice_ref(sealed),
-                });
-            }),
-            (ENDING, _) => postcard::from_bytes(value).map(|ending| batch.endings.push(ending)),
-            (AMOUNT, _) => postcard::from_bytes(value).map(|amount| batch.amounts.push(amount)),
-            (kind, _) => return Err(StoreError::Newer(u32::from(kind >> 4))),
-        };
-        read.map_err(|error| StoreError::Damaged(format!("a journal record: {error}")))?;
-        rest = &rest[HEADER + payload.len()..];
+/// Writes whole frames at the end of a file that has `length` bytes, or else leaves it as it was.
+pub fn append(mut file: &File, length: u64, records: &[Vec<u8>]) -> std::io::Result<()> {
+    let mut slices: Vec<IoSlice> = records.iter().map(|record| IoSlice::new(record)).collect();
+    let mut rest = &mut slices[..];
+    while !rest.is_empty() {
+        let written = file.write_vectored(rest).inspect_err(|_| _ = file.set_len(length))?;
+        IoSlice::advance_slices(&mut rest, written);
     }
     Ok(())
+}
+
+/// How far the frames are whole. One may be cut short or fail its checksum, as after a power loss.
+pub fn whole_length(bytes: &[u8]) -> usize {
+    let is_whole = |(start, payload): &(usize, &[u8])| {
+        let (checked, sequence) = checked_part(payload);
+        let checksum = crc32fast::hash(checked) ^ sequence.map_or(0, |sequence| crc32fast::hash(sequence));
+        !payload.is_empty() && checksum == word(bytes, start + 4)
+    };
+    payloads(bytes).take_while(is_whole).last().map_or(0, |(start, payload)| start + HEADER + payload.len())
+}
+
+/// Each of some whole frames, with where it starts.
+pub fn parse(bytes: &[u8]) -> impl Iterator<Item = StoreResult<(usize, Frame<'_>)>> {
+    payloads(bytes).map(|(start, payload)| {
+        let frame = match checked_part(payload) {
+            ([EVENT, value @ ..], Some(sequence)) => {
+                postcard::take_from_bytes(value).map(|(head, sealed)| {
+                    let end = HEADER + 1 + value.len();
+                    Frame::Event {
+                        sequence: u64::from_le_bytes(*sequence),
+                        head,
+                        sealed: end - sealed.len()..end,
+                    }
+                })
+            }
+            ([ENDING, value @ ..], _) => postcard::from_bytes(value).map(Frame::Ending),
+            ([AMOUNT, value @ ..], _) => postcard::from_bytes(value).map(Frame::Amount),
+            _ => return Err(StoreError::Newer(payload.first().map_or(0, |kind| u32::from(kind >> 4)))),
+        };
+        frame
+            .map(|frame| (start, frame))
+            .map_err(|error| StoreError::Damaged(format!("a journal record: {error}")))
+    })
+}
+
+/// Reads as far as the frames are whole.
+pub fn read(bytes: &Bytes, batch: &mut Batch) -> StoreResult<()> {
+    for parsed in parse(&bytes[..whole_length(bytes)]) {
+        match parsed? {
+            (start, Frame::Event { sequence, head, sealed }) => batch.events.push(NewEvent {
+                sequence,
+                head: head.with_names(head.tool.to_owned(), head.principal.to_owned()),
+                sealed: bytes.slice(start + sealed.start..start + sealed.end),
+            }),
+            (_, Frame::Ending(ending)) => batch.endings.push(ending),
+            (_, Frame::Amount(amount)) => batch.amounts.push(amount),
+        }
+    }
+    Ok(())
+}
+
+fn payloads(bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    let at = |start: usize| {
+        let rest = bytes.get(start + HEADER..)?;
+        Some((start, rest.get(..word(bytes, start) as usize)?))
+    };
+    std::iter::successors(at(0), move |(start, payload)| at(start + HEADER + payload.len()))
 }
 
 /// A payload without an event's sequence number, and that number.

@@ -1,0 +1,130 @@
+//! The triggers that a policy declares while it is configured, and the check that it keeps to them.
+
+use super::guest::{Failure, REASON_BYTES, RULE_BYTES, Run};
+use super::imports::{Context, Host, Subject, charge};
+use callgate_core::text::plain;
+use callgate_core::triggers::{
+    Check, Compiler, Condition, Facts, Screen, Search, StandingAnswer, Trigger, Triggers,
+};
+use callgate_core::verdict::{Answer, Verdict};
+use wasmtime::Result;
+use wasmtime::component::LinkerInstance;
+
+mod bindings {
+    wasmtime::component::bindgen!({ path: "../wit/1.1", world: "additions" });
+}
+use bindings::callgate::policy::triggers as wit;
+
+/// Later ones are left out, which only makes the policy run more often.
+const MOST_TRIGGERS: usize = 20_000;
+const FUEL_PER_CONDITION: usize = 2000;
+/// A larger call always goes to the policies, where it takes its turn with other callers' calls.
+const MOST_SCREENED_BYTES: usize = 1 << 20;
+
+/// What `configure` has declared so far.
+#[derive(Default)]
+pub struct Declared(Vec<(Vec<wit::Condition>, Option<wit::Answer>)>);
+
+pub fn link(mut interface: LinkerInstance<Host>) -> Result<()> {
+    interface.func_wrap(
+        "declare",
+        |mut context: Context, trigger: (Vec<wit::Condition>, Option<wit::Answer>)| {
+            charge(&mut context, FUEL_PER_CONDITION * trigger.0.len())?;
+            let declared = context.data_mut().declared.as_mut();
+            let Declared(list) =
+                declared.ok_or_else(|| wasmtime::format_err!("only `configure` may declare triggers"))?;
+            list.extend((list.len() < MOST_TRIGGERS).then_some(trigger));
+            Ok(())
+        },
+    )
+}
+
+impl Declared {
+    /// With a warning for each pattern that cannot be read.
+    pub fn compile(self) -> (Triggers, Vec<String>) {
+        let mut compiler = Compiler::default();
+        for (conditions, answer) in self.0 {
+            let conditions = conditions.into_iter().map(|own| condition(own, &mut compiler)).collect();
+            compiler.push(Trigger { conditions, answer: answer.map(standing_answer) });
+        }
+        compiler.finish()
+    }
+}
+
+fn condition(declared: wit::Condition, compiler: &mut Compiler) -> Condition {
+    match declared {
+        wit::Condition::Tool(globs) => {
+            Condition::Tool(globs.iter().map(|glob| compiler.glob(glob)).collect())
+        }
+        wit::Condition::Principal(glob) => Condition::Principal(compiler.glob(&glob)),
+        wit::Condition::Group(glob) => Condition::Group(compiler.glob(&glob)),
+        wit::Condition::Skill(glob) => Condition::Skill(compiler.glob(&glob)),
+        wit::Condition::Key(regex) => Condition::Key(compiler.regex(&regex, Search::Name)),
+        wit::Condition::Text(wit::TextTest { regex, within }) => {
+            Condition::Text { pattern: compiler.regex(&regex, Search::Text), within }
+        }
+        wit::Condition::Value(wit::ValueTest { pointer, check, negated, if_absent }) => {
+            let check = match check {
+                wit::Check::Present => Check::Present,
+                wit::Check::Matches(regex) => Check::Matches(compiler.regex(&regex, Search::Text)),
+                wit::Check::OneOf(strings) => Check::OneOf(strings.into_iter().collect()),
+                wit::Check::Is(expected) => Check::Is(expected),
+                wit::Check::Above(bound) => Check::Above(bound),
+                wit::Check::Below(bound) => Check::Below(bound),
+            };
+            Condition::Value { pointer, check, negated, if_absent }
+        }
+    }
+}
+
+fn standing_answer(wit::Answer { verdict, reason, rule }: wit::Answer) -> StandingAnswer {
+    let verdict = match verdict {
+        wit::Verdict::Allow => Verdict::Allow,
+        wit::Verdict::Audit => Verdict::Audit,
+        wit::Verdict::Deny => Verdict::Deny,
+        wit::Verdict::PendingApproval => Verdict::PendingApproval,
+    };
+    StandingAnswer {
+        verdict,
+        reason: plain(reason, REASON_BYTES),
+        rule: rule.map(|rule| plain(rule, RULE_BYTES)),
+    }
+}
+
+/// For each policy of the screen, its answer if it need not run.
+pub fn standing_answers<'a>(screen: &'a Screen, subject: &Subject) -> Vec<Option<&'a StandingAnswer>> {
+    if subject.arguments.size() > MOST_SCREENED_BYTES {
+        return vec![None; screen.policy_count()];
+    }
+    let facts = Facts {
+        principal: &subject.principal.name,
+        groups: &subject.principal.groups,
+        skills: &subject.skills,
+        arguments: subject.arguments.value.value(),
+        text: &subject.arguments,
+    };
+    crate::base::offload::if_large(subject.arguments.size(), || screen.answers(facts))
+}
+
+/// Fails a run that did anything but what its policy's triggers say.
+pub fn held_to(promised: &StandingAnswer, mut run: Run<Answer>) -> Run<Answer> {
+    let Ok(given) = &run.answer else { return run };
+    let difference = if (given.verdict, &given.reason, &given.rule)
+        != (promised.verdict, &promised.reason, &promised.rule)
+    {
+        format!("answers {}", describe(given.verdict, &given.reason, given.rule.as_deref()))
+    } else if !given.findings.is_empty() || !given.redactions.is_empty() || !run.staged.is_empty() {
+        "also reports, redacts or counts".to_owned()
+    } else {
+        return run;
+    };
+    let promised = describe(promised.verdict, &promised.reason, promised.rule.as_deref());
+    let failure = Failure::new(format!("its triggers answer {promised}, but `evaluate` {difference}"));
+    run.answer = Err(Failure { contradicts_triggers: true, ..failure });
+    run
+}
+
+fn describe(verdict: Verdict, reason: &str, rule: Option<&str>) -> String {
+    let rule = rule.map_or(String::new(), |rule| format!(" by rule `{rule}`"));
+    format!("{} ({:?}){rule}", verdict.name(), callgate_core::text::cut(reason, 120))
+}
