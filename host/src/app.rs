@@ -1,10 +1,10 @@
 //! Wiring, reload and shutdown.
 
-use crate::engine::sandbox::FirstLoad;
 use crate::admin::Admin;
 use crate::base::config::Config;
 use crate::base::config::watch::Watcher;
 use crate::base::listener::Listener;
+use crate::engine::sandbox::FirstLoad;
 use crate::engine::sandbox::Sandbox;
 use crate::runtime::{Runtime, chores};
 use crate::state::workspace::{self, Presence};

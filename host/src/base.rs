@@ -4,6 +4,7 @@ pub mod budget;
 pub mod clock;
 pub mod config;
 pub mod egress;
+pub mod footprint;
 pub mod listener;
 pub mod log;
 pub mod oauth;

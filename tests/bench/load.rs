@@ -13,7 +13,9 @@ const MOST_CALLS_EACH: usize = 100_000;
 
 pub fn post(path: &str, key: &str, headers: &str, body: &str) -> String {
     let bearer = if key.is_empty() { String::new() } else { format!("\r\nauthorization: Bearer {key}") };
-    let own = format!("host: localhost\r\ncontent-type: application/json\r\naccept: application/json, text/event-stream{bearer}");
+    let own = format!(
+        "host: localhost\r\ncontent-type: application/json\r\naccept: application/json, text/event-stream{bearer}"
+    );
     format!("POST {path} HTTP/1.1\r\n{own}\r\n{headers}content-length: {}\r\n\r\n{body}", body.len())
 }
 
@@ -82,7 +84,8 @@ pub async fn repeat(port: u16, requests: &[&String], time: Duration, gap: Durati
 
 /// The same over many connections at once. Each sends its own of the requests.
 pub async fn drive(port: u16, requests: &[String], time: Duration, gap: Duration) -> Vec<Duration> {
-    let own = |connection: usize| requests.iter().skip(connection % requests.len()).step_by(CONNECTIONS).collect();
+    let own =
+        |connection: usize| requests.iter().skip(connection % requests.len()).step_by(CONNECTIONS).collect();
     let shares: Vec<Vec<&String>> = (0..CONNECTIONS).map(own).collect();
     let each = shares.iter().map(|share| repeat(port, share, time, gap));
     futures_util::future::join_all(each).await.concat()

@@ -15,7 +15,8 @@ pub fn cpu_of_family(pid: u32) -> f64 {
 /// It and its descendants.
 pub fn family(pid: u32) -> Vec<u32> {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let children: String = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
+    let children: String =
+        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
     children.split_whitespace().flat_map(|child| family(child.parse().unwrap())).chain([pid]).collect()
 }
 

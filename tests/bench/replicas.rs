@@ -19,8 +19,10 @@ pub fn run() {
         let arguments = workload::varied(Text::Code, bytes);
         let database_before = process::cpu_of_family(database);
         let replica_before = first.cpu();
-        let (local, replica) = rig.compare((&alone, &alone.calls("tool0", &arguments)), (first, &first.calls("tool0", &arguments)));
-        let in_database = replica * (process::cpu_of_family(database) - database_before) / (first.cpu() - replica_before);
+        let (local, replica) = rig
+            .compare((&alone, &alone.calls("tool0", &arguments)), (first, &first.calls("tool0", &arguments)));
+        let in_database =
+            replica * (process::cpu_of_family(database) - database_before) / (first.cpu() - replica_before);
         println!(
             "| CPU per call, {size} | | {replica:.1} µs in the replica and {in_database:.1} µs in the database, beside {local:.1} µs alone |"
         );

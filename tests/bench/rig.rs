@@ -172,7 +172,8 @@ impl Rig {
     pub fn gateway(&self, setup: &Setup) -> Process {
         let gateway = self.ready_gateway(setup);
         wait_for(|| {
-            let metrics = ureq::get(gateway.url("admin_url") + "/metrics").header("authorization", format!("Bearer {ADMIN_TOKEN}"));
+            let metrics = ureq::get(gateway.url("admin_url") + "/metrics")
+                .header("authorization", format!("Bearer {ADMIN_TOKEN}"));
             let metrics = metrics.call().unwrap().into_body().read_to_string().unwrap();
             !metrics.lines().any(|line| line.starts_with("callgate_policy_optimised") && line.ends_with(" 0"))
         });
@@ -232,7 +233,10 @@ impl Process {
 
     pub fn calls(&self, tool: &str, arguments: &[String]) -> Vec<String> {
         let key = self.key();
-        arguments.iter().map(|arguments| load::request(&key, "notes", "tools/call", tool, arguments)).collect()
+        arguments
+            .iter()
+            .map(|arguments| load::request(&key, "notes", "tools/call", tool, arguments))
+            .collect()
     }
 
     /// A `callgate` command for this gateway.
@@ -295,7 +299,10 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         for pid in process::family(self.pid()).into_iter().filter(|_| self.counts_family) {
-            let _ = rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), rustix::process::Signal::KILL);
+            let _ = rustix::process::kill_process(
+                rustix::process::Pid::from_raw(pid as i32).unwrap(),
+                rustix::process::Signal::KILL,
+            );
         }
         let _ = self.child.kill().and_then(|()| self.child.wait());
     }

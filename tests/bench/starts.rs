@@ -24,7 +24,9 @@ pub fn run() {
         measure(&Setup { cache: Some(empty.path().into()), ..setup.clone() })
     };
     let cold = median((0..3).map(|_| with_empty_cache(&until_first_answer)).collect());
-    println!("| First start with an empty cache, until a call that runs the guardrails is answered | 1 s | {cold:.2} s |");
+    println!(
+        "| First start with an empty cache, until a call that runs the guardrails is answered | 1 s | {cold:.2} s |"
+    );
     let optimised = with_empty_cache(&|setup| rig::time(1, |_| drop(rig.gateway(setup))) / 1000.0);
     println!("| The same, until the policies run on optimised code | | {optimised:.1} s |");
     drop(rig.gateway(&setup));
@@ -65,7 +67,8 @@ fn scan_seconds() -> f64 {
         }
     }
     let before = process::cpu_of_family(std::process::id());
-    let scanned = Command::new(rig::PROGRAM).arg("scan").arg(folder.path()).stderr(Stdio::null()).output().unwrap();
+    let scanned =
+        Command::new(rig::PROGRAM).arg("scan").arg(folder.path()).stderr(Stdio::null()).output().unwrap();
     assert!(String::from_utf8_lossy(&scanned.stdout).contains(&format!("{SKILLS} scanned")));
     (process::cpu_of_family(std::process::id()) - before) / 1e6
 }

@@ -19,10 +19,14 @@ pub fn run() {
             let (ours, theirs) = rig.compare((&full, &requests), (other, &other.calls(tool, arguments)));
             format!("{theirs:.1} µs, {:.2}× Callgate's {ours:.1}", theirs / ours)
         });
-        println!("| {case} | {target}× | {ours:.1} µs | nginx {floor:.1} µs | {:.2}× | {theirs} |", ours / floor);
+        println!(
+            "| {case} | {target}× | {ours:.1} µs | nginx {floor:.1} µs | {:.2}× | {theirs} |",
+            ours / floor
+        );
     };
     beside_nginx("300 B", "2.5", "tool0", &small);
     let resident = full.resident_mib();
+    latency(&rig, &nginx, &full, &full.calls("tool0", &small));
     beside_nginx("16 KiB of prose", "2.9", "tool0", &workload::varied(Text::Prose, 16 << 10));
     beside_nginx("16 KiB of code", "2.9", "tool0", &workload::varied(Text::Code, 16 << 10));
     beside_nginx("16 KiB of JSON records", "4", "tool0", &workload::varied(Text::Records, 16 << 10));
@@ -32,15 +36,22 @@ pub fn run() {
         nginx.resident_mib(),
         other.as_ref().map_or(String::new(), |other| format!("{:.0} MiB", other.resident_mib()))
     );
-    latency(&rig, &nginx, &full, &full.calls("tool0", &small));
     beside_nginx("A 1 MiB result", "1.8", mocks::LARGE, &small);
 
     let beside_full = |case: &str, target: &str, setup: Setup| {
         let gateway = rig.gateway(&setup);
-        let (plain, ours) = rig.compare((&full, &full.calls("tool0", &small)), (&gateway, &gateway.calls("tool0", &small)));
-        println!("| {case} | {target}× | {ours:.1} µs | the first case: {plain:.1} µs | {:.2}× | |", ours / plain);
+        let (plain, ours) =
+            rig.compare((&full, &full.calls("tool0", &small)), (&gateway, &gateway.calls("tool0", &small)));
+        println!(
+            "| {case} | {target}× | {ours:.1} µs | the first case: {plain:.1} µs | {:.2}× | |",
+            ours / plain
+        );
     };
-    beside_full("Ten policies, of which eight never fire", "1.15", Setup { tables: more_policies(8), ..setup.clone() });
+    beside_full(
+        "Ten policies, of which eight never fire",
+        "1.15",
+        Setup { tables: more_policies(8), ..setup.clone() },
+    );
     let mut wide = Setup { more_servers: 199, ..setup.clone() };
     let of_others = workload::rules_of_servers(20, 50)["rules"].as_array().unwrap()[20..].to_vec();
     wide.rules["rules"].as_array_mut().unwrap().extend(of_others);
@@ -66,7 +77,8 @@ fn latency(rig: &Rig, nginx: &Process, gateway: &Process, requests: &[String]) {
     [nginx, gateway].iter().for_each(|process| process.pin(&rig::last_core()));
     let rate = rig.drive(gateway, requests, RUN, Duration::ZERO).len() as f64 / RUN.as_secs_f64() / 2.0;
     let gap = Duration::from_secs_f64(load::CONNECTIONS as f64 / rate);
-    let turn = |_| [nginx, gateway].map(|process| percentile(rig.drive(process, requests, RUN, gap), 99)).into();
+    let turn =
+        |_| [nginx, gateway].map(|process| percentile(rig.drive(process, requests, RUN, gap), 99)).into();
     let (floor, ours) = (0..3).map(turn).unzip::<f64, f64, _, _>();
     let [floor, ours] = [floor, ours].map(median);
     println!(

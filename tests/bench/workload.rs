@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 const CODE: &str = include_str!("../../policies/rules/src/rule.rs");
 /// Each connection sends ten calls in turn, of which one fires a trigger.
 const VARIANTS: usize = 10 * crate::load::CONNECTIONS;
-const COMMANDS: [&str; 3] = ["git status --short", "cargo test --workspace 2>&1 | tail -20", "grep -rn TODO src"];
+const COMMANDS: [&str; 3] =
+    ["git status --short", "cargo test --workspace 2>&1 | tail -20", "grep -rn TODO src"];
 
 #[derive(Clone, Copy)]
 pub enum Text {
@@ -32,7 +33,8 @@ pub fn other_rules(number: usize) -> Value {
         json!({ "path": "$.limit", "op": "gt", "value": 9000 + number }),
         json!({ "path": "$.recipient", "op": "regex", "value": "@rival\\.example$" }),
     ];
-    let rules = clauses.map(|clause| json!({ "tool_name_glob": "notes.*", "args_match": clause, "verdict": "deny" }));
+    let rules =
+        clauses.map(|clause| json!({ "tool_name_glob": "notes.*", "args_match": clause, "verdict": "deny" }));
     json!({ "default_verdict": "allow", "rules": rules })
 }
 
@@ -55,7 +57,11 @@ pub fn varied(text: Text, bytes: usize) -> Vec<String> {
         let room = bytes - arguments.to_string().len() - 10;
         match text {
             Text::Records => arguments["rows"] = rows(rng.usize(..100_000), room),
-            _ => arguments["text"] = fitted(room, &source[source.floor_char_boundary(rng.usize(..source.len() - 2 * bytes))..]).into(),
+            _ => {
+                arguments["text"] =
+                    fitted(room, &source[source.floor_char_boundary(rng.usize(..source.len() - 2 * bytes))..])
+                        .into()
+            }
         }
         arguments.to_string()
     };
@@ -64,7 +70,8 @@ pub fn varied(text: Text, bytes: usize) -> Vec<String> {
 
 /// The text of the files with this extension in a folder of the repository.
 pub fn files_in(folder: &str, extension: &str) -> String {
-    let entries = walkdir::WalkDir::new(format!("{}/{folder}", env!("CARGO_MANIFEST_DIR"))).sort_by_file_name();
+    let entries =
+        walkdir::WalkDir::new(format!("{}/{folder}", env!("CARGO_MANIFEST_DIR"))).sort_by_file_name();
     let paths = entries.into_iter().map(|entry| entry.unwrap().into_path());
     let own = paths.filter(|path| path.extension().is_some_and(|own| own == extension));
     own.map(|path| std::fs::read_to_string(path).unwrap()).collect()

@@ -6,7 +6,7 @@ mod reconciler;
 
 use crate::support::*;
 use callgate::base::config::Config;
-use callgate::engine::sandbox::Sandbox;
+use callgate::engine::sandbox::{FirstLoad, Sandbox};
 use callgate::runtime::Runtime;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;

@@ -6,6 +6,7 @@ mod parse;
 mod pointer;
 mod redact;
 mod rewrite;
+mod strings;
 #[cfg(test)]
 pub(crate) mod tests;
 mod walk;
@@ -114,7 +115,18 @@ impl<'a> Value<'a> {
     }
 
     pub fn get(self, key: &str) -> Option<Self> {
-        self.members().find(|(name, _)| name == key).map(|(_, value)| value)
+        let Document { text, nodes } = self.document;
+        let end = if self.is_object() { self.node().after } else { 0 };
+        let mut index = self.index + 1;
+        while index < end {
+            let name = &nodes[index as usize];
+            let may_be_it = name.escaped || (name.end - name.start) as usize == key.len() + 2;
+            if may_be_it && decode(text, name) == key {
+                return Some(Self { index: index + 1, ..self });
+            }
+            index = nodes[index as usize + 1].after;
+        }
+        None
     }
 
     /// A member that is there and not null.
@@ -161,14 +173,21 @@ impl<'a> Value<'a> {
     }
 }
 
+#[inline]
 fn decode<'a>(text: &'a str, node: &Node) -> Cow<'a, str> {
     let inner = &text[node.start as usize + 1..node.end as usize - 1];
-    if !node.escaped {
-        return inner.into();
-    }
-    let mut decoded = String::with_capacity(inner.len());
-    parse::unescape(inner, &mut decoded);
-    decoded.into()
+    if node.escaped { decode_escapes(inner).into() } else { inner.into() }
+}
+
+fn decode_escapes(inner: &str) -> String {
+    let mut decoded = Vec::with_capacity(inner.len() + strings::SPARE_BYTES);
+    strings::unescape(inner.as_bytes(), &mut decoded);
+    as_text(decoded)
+}
+
+/// For what was cut from a text at ASCII characters, and had whole characters added.
+fn as_text(decoded: Vec<u8>) -> String {
+    crate::text::from_utf8(decoded).expect("it is made of whole characters")
 }
 
 /// A value that keeps its document alive.

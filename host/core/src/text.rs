@@ -60,6 +60,14 @@ pub fn without_bom(text: &str) -> &str {
     text.strip_prefix('\u{feff}').unwrap_or(text)
 }
 
+/// `String::from_utf8`, several times as fast.
+#[expect(unsafe_code, reason = "the standard library would check the text again")]
+pub fn from_utf8(bytes: Vec<u8>) -> Option<String> {
+    simdutf8::basic::from_utf8(&bytes).ok()?;
+    // SAFETY: it has just been found to be UTF-8.
+    Some(unsafe { String::from_utf8_unchecked(bytes) })
+}
+
 #[test]
 fn hostile_text_cannot_move_the_cursor_or_hide() {
     assert_eq!(visible("a\u{1b}[2K\r\u{202e}b\n"), "a<U+001B>[2K<U+000D><U+202E>b\n");

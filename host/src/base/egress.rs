@@ -5,6 +5,7 @@ mod dial;
 mod events;
 mod fetch;
 mod guard;
+mod payload;
 
 use crate::base::budget::{OverBudget, ReplyRoom};
 use bytes::Bytes;
@@ -15,9 +16,10 @@ pub use guard::{Guard, carried};
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1::SendRequest;
-use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, StatusCode, Uri};
 use parking_lot::Mutex;
+pub use payload::Payload;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use url::{Position, Url};
@@ -47,7 +49,7 @@ impl EgressError {
     }
 }
 
-type Sender = SendRequest<Full<Bytes>>;
+type Sender = SendRequest<Full<Payload>>;
 
 /// Connections to one origin.
 pub struct Channel {
@@ -67,13 +69,14 @@ pub struct Outbound {
     pub method: Method,
     /// Another URL of the channel's origin, in place of its own.
     pub url: Option<Url>,
-    pub headers: HeaderMap,
-    pub body: Bytes,
+    /// Each replaces any earlier one of its name, and the channel's own.
+    pub headers: Vec<(HeaderName, HeaderValue)>,
+    pub body: Payload,
 }
 
 impl Outbound {
     pub fn new(method: Method, body: impl Into<Bytes>) -> Self {
-        Self { method, url: None, headers: HeaderMap::with_capacity(12), body: body.into() }
+        Self { method, url: None, headers: Vec::new(), body: Payload::from(body.into()) }
     }
 
     /// Adds a header. A value that no header can hold is left out.
@@ -136,14 +139,10 @@ impl Channel {
 
     /// Sends a request, and follows a 307 or 308 within the origin.
     pub async fn send(self: &Arc<Self>, mut outbound: Outbound) -> Result<Reply, EgressError> {
-        for (name, value) in &self.headers {
-            outbound.headers.entry(name).or_insert_with(|| value.clone());
-        }
         for _ in 0..=MOST_REDIRECTS {
             let reply = self.send_once(&outbound).await?;
-            let Some(location) =
-                reply.header("location").filter(|_| [307, 308].contains(&reply.status.as_u16()))
-            else {
+            let is_redirect = [307, 308].contains(&reply.status.as_u16());
+            let Some(location) = is_redirect.then(|| reply.header("location")).flatten() else {
                 return Ok(reply);
             };
             match outbound.url.as_ref().unwrap_or(&self.url).join(location) {
@@ -157,7 +156,13 @@ impl Channel {
     async fn send_once(self: &Arc<Self>, outbound: &Outbound) -> Result<Reply, EgressError> {
         let mut request = Request::new(Full::new(outbound.body.clone()));
         *request.method_mut() = outbound.method.clone();
-        *request.headers_mut() = outbound.headers.clone();
+        let headers = request.headers_mut();
+        headers.reserve(self.headers.len() + outbound.headers.len());
+        for (name, value) in
+            self.headers.iter().chain(outbound.headers.iter().map(|(name, value)| (name, value)))
+        {
+            headers.insert(name.clone(), value.clone());
+        }
         *request.uri_mut() = match &outbound.url {
             Some(url) if url.origin() != self.url.origin() => {
                 return Err(EgressError::unsent("it points to another origin"));
@@ -257,7 +262,7 @@ impl Reply {
 }
 
 fn into_text(bytes: Vec<u8>) -> Result<String, EgressError> {
-    String::from_utf8(bytes).map_err(|_| EgressError::sent("its reply is not UTF-8 text"))
+    callgate_core::text::from_utf8(bytes).ok_or_else(|| EgressError::sent("its reply is not UTF-8 text"))
 }
 
 pub fn too_large(limit: usize) -> EgressError {

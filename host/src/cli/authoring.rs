@@ -1,6 +1,5 @@
 //! `callgate policy check`, `eval`, `test` and `bench`, which run real components with no gateway.
 
-use crate::engine::sandbox::standing_answers;
 use super::api::Api;
 use super::output::{self, BOLD, DIM, GREEN, RED, YELLOW, paint, safe, state};
 use super::workbench::{Choice, Workbench};
@@ -10,6 +9,7 @@ use crate::api::workspace::DiscoveredTool;
 use crate::base::config::Source;
 use crate::engine::packs::folder;
 use crate::engine::pipeline::judge_subject;
+use crate::engine::sandbox::standing_answers;
 use crate::manage::policies::cases::{Case, Moment, TestFile};
 use anyhow::{Context, Result, bail};
 use callgate_core::json::Shared;

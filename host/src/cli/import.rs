@@ -162,7 +162,7 @@ async fn needs_login(config: &Config, server: &Converted) -> bool {
     };
     ping.headers.extend(headers.iter().filter_map(header));
     // An entry with a token of its own needs no login, even if the token is refused just now.
-    if ping.headers.contains_key("authorization") {
+    if ping.headers.iter().any(|(name, _)| name == "authorization") {
         return false;
     }
     let ping =

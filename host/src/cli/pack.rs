@@ -2,13 +2,13 @@
 
 mod install;
 
-use crate::engine::sandbox::FirstLoad;
 use super::output::{self, safe};
 use super::{Global, Outcome, workbench};
 use crate::base::config::{PolicyLimits, Source};
 use crate::base::egress::Egress;
 use crate::engine::packs::signature::{self, PublicKey, Signature};
 use crate::engine::packs::{self, Pack, PackError, Reference, Signed, overrides};
+use crate::engine::sandbox::FirstLoad;
 use crate::manage::packs::prepare;
 use crate::manage::policies::cases::TestFile;
 use anyhow::{Context, Result, bail};

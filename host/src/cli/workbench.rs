@@ -1,7 +1,5 @@
 //! Loads policies with no gateway: those of the config, or one that is being written.
 
-use crate::engine::sandbox::FirstLoad;
-use crate::engine::registry::PolicySet;
 use super::Global;
 use super::output::safe;
 use crate::base::config::{Capability, Config, PolicyConfig, PolicyMode, Source};
@@ -9,6 +7,8 @@ use crate::base::egress::Egress;
 use crate::engine::packs::Pack;
 use crate::engine::packs::trust::Trust;
 use crate::engine::registry::Policy;
+use crate::engine::registry::PolicySet;
+use crate::engine::sandbox::FirstLoad;
 use crate::engine::sandbox::{Fault, Sandbox};
 use crate::manage::packs::prepare;
 use crate::manage::policies::cases::TestFile;

@@ -4,6 +4,7 @@ use crate::api::error::ApiResult;
 use crate::base::clock::now;
 use crate::base::config::watch::Watcher;
 use crate::base::config::{Config, ExpandError};
+use crate::base::footprint;
 use crate::base::listener::Listener;
 use crate::manage::access::secrets;
 use crate::manage::activity::insights;
@@ -55,6 +56,14 @@ pub async fn follow_config(
 }
 
 pub async fn tidy(runtime: &Runtime, gateway: &Gateway) {
+    let mut changes = runtime.context.registry.changes();
+    let ready = async {
+        while !runtime.is_ready() {
+            changes.changed().await;
+        }
+    };
+    let _ = tokio::time::timeout(TIDY_EVERY, ready).await;
+    footprint::release_all();
     loop {
         tokio::time::sleep(if runtime.context.store.is_failing() {
             Duration::from_secs(1)
@@ -63,8 +72,7 @@ pub async fn tidy(runtime: &Runtime, gateway: &Gateway) {
         })
         .await;
         gateway.tidy();
-        // The allocator gives memory back only while it is in use, which an idle gateway's is not.
-        mimalloc::collect(true);
+        footprint::release_freed();
         if let Err(error) = drop_expired(runtime).await {
             tracing::error!("cannot drop what has expired: {error}");
         }
@@ -78,7 +86,9 @@ pub async fn follow_retention(runtime: &Runtime) {
         let trim = || async {
             let events = &runtime.context.config().events;
             if replicas::leads(runtime, |_| true) {
-                shared.trim_events(now().saturating_sub(events.max_age.millis()), events.max_size.0 as u64).await?;
+                shared
+                    .trim_events(now().saturating_sub(events.max_age.millis()), events.max_size.0 as u64)
+                    .await?;
             }
             Ok(())
         };

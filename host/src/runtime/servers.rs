@@ -35,7 +35,12 @@ struct RunningServer {
 
 impl RunningServers {
     pub fn new(prober: Prober) -> Self {
-        Self { prober: Arc::new(prober), by_name: HashMap::new(), unprobed: Vec::new(), has_other_upstreams: false }
+        Self {
+            prober: Arc::new(prober),
+            by_name: HashMap::new(),
+            unprobed: Vec::new(),
+            has_other_upstreams: false,
+        }
     }
 
     /// Every other server stays just as the earlier registry has it.
@@ -44,7 +49,8 @@ impl RunningServers {
         let mut servers = Arc::clone(&earlier.servers);
         for name in outdated(config, state, earlier) {
             let before = earlier.servers.get(&*name);
-            let mut server = server_config(config, state, &name).map(|own| server_view(&name, own, config, state, before));
+            let mut server =
+                server_config(config, state, &name).map(|own| server_view(&name, own, config, state, before));
             if let Some(server) = server.as_mut().filter(|server| server.is_enabled()) {
                 server.vitals = self.keep_running(server, config, state);
                 if let Some((before, upstream)) = before.zip(upstreams.get(&name)) {
@@ -54,7 +60,9 @@ impl RunningServers {
                 self.end(&name, server.is_some());
             }
             match server {
-                Some(server) => Arc::make_mut(&mut servers).insert(Arc::clone(&server.name), Arc::new(server)),
+                Some(server) => {
+                    Arc::make_mut(&mut servers).insert(Arc::clone(&server.name), Arc::new(server))
+                }
                 None => Arc::make_mut(&mut servers).remove(&*name),
             };
         }
@@ -117,7 +125,7 @@ impl RunningServers {
                 let upstream =
                     wanted.map(|launch| self.prober.context.upstreams.start(server, launch, observer));
                 self.unprobed.extend(upstream.clone());
- self.has_other_upstreams = true;
+                self.has_other_upstreams = true;
                 (upstream, vitals)
             }
         };
@@ -137,7 +145,10 @@ impl RunningServers {
 /// The servers whose part of the earlier registry rests on something that has changed.
 fn outdated(config: &Arc<Config>, state: &State, earlier: &Registry) -> BTreeSet<String> {
     let before = &earlier.state;
-    if !earlier.is_published() || !Arc::ptr_eq(&earlier.config, config) || !Arc::ptr_eq(&before.secrets, &state.secrets) {
+    if !earlier.is_published()
+        || !Arc::ptr_eq(&earlier.config, config)
+        || !Arc::ptr_eq(&before.secrets, &state.secrets)
+    {
         let wanted = server_configs(config, state).map(|(name, _)| name);
         return wanted.chain(earlier.servers.keys().map(|name| &**name)).map(str::to_owned).collect();
     }

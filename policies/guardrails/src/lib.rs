@@ -50,6 +50,7 @@ impl Policy for Guardrails {
             callgate_presets::secrets().for_each(|preset| setup.label(preset.name));
         }
         setup.sample("sample.tool", r#"{"command":"cat notes.txt | wc -l","text":"task-1: mail@example.org about the Secret /path+1"}"#);
+        setup.sample("sample.tool", secrets::near_misses());
         let secrets = (settings.response(Kind::Secrets).1 != Response::Allow).then(Secrets::new);
         triggers::declare(setup, secrets.is_some());
         Ok(Self { settings, secrets })

@@ -41,6 +41,27 @@ impl Secrets {
     }
 }
 
+/// Arguments that come close to a secret in the ways that ordinary text does. What the regexes build for them
+/// before the snapshot, no call has to build again.
+pub fn near_misses() -> String {
+    let words = (1..45).flat_map(|length| {
+        [" ", "_", ".", "-", "(", ":", "\n", "é"].map(|end| "aB3x".repeat(12)[..length].to_owned() + end)
+    });
+    let signs = [
+        "secret",
+        "SECRET_KEY",
+        "a task-list",
+        "Bearer of",
+        "bearer $TOKEN",
+        "https://a.example:80/b@c",
+        "@name",
+        "npm_config",
+    ];
+    let text: Vec<String> =
+        words.zip(signs.iter().cycle()).map(|(word, sign)| format!("{sign} {word}secret")).collect();
+    serde_json::json!({ "text": text.join(", ") }).to_string()
+}
+
 fn is_live(text: &str, hit: &Found) -> bool {
     let secret = &text[hit.range.clone()];
     let lower = secret.to_ascii_lowercase();

@@ -4,6 +4,7 @@
 use crate::paths::PathId;
 use callgate_presets::Sieve;
 use regex_automata::dfa::{Automaton, StartKind, dense};
+use regex_automata::nfa::thompson;
 use regex_automata::{Input, MatchKind, PatternSet, meta};
 use regex_syntax::hir::literal::Extractor;
 use std::collections::{BTreeMap, BTreeSet};
@@ -77,8 +78,12 @@ pub struct PatternId(usize);
 
 impl Patterns {
     pub fn add(&mut self, source: &str, path: PathId, server: Option<&str>) -> Result<PatternId, String> {
-        let (id, pattern) = (self.entries.len(), Pattern::new(source)?);
-        let is_linear = matches!(pattern, Pattern::Linear(_));
+        let id = self.entries.len();
+        // Building a whole regex only to learn that it is one costs more than all that follows.
+        let small = thompson::Config::new().nfa_size_limit(Some(SET_BYTES));
+        let is_plain = thompson::Compiler::new().configure(small).build(source).is_ok();
+        let pattern = (!is_plain).then(|| Pattern::new(source)).transpose()?;
+        let is_linear = !matches!(pattern, Some(Pattern::Backtracking(_)));
         if is_linear {
             let ascii_only = source
                 .split('\\')
@@ -87,7 +92,7 @@ impl Patterns {
             let key = SetKey { path, server: server.map(str::to_owned), ascii_only };
             self.waiting.entry(key).or_default().push((id, source.to_owned()));
         }
-        self.entries.push(Entry { alone: (!is_linear).then(|| pattern.into()), place: None });
+        self.entries.push(Entry { alone: pattern.filter(|_| !is_linear).map(Box::new), place: None });
         Ok(PatternId(id))
     }
 

@@ -1,6 +1,6 @@
 //! All the text of a value in one buffer, as policies and the scanner read it.
 
-use super::{Kind, Value, escape_token, parse};
+use super::{Document, Kind, Node, Value, as_text, escape_token, strings};
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,7 +39,7 @@ pub struct Walk {
 }
 
 struct Walker {
-    buffer: String,
+    buffer: Vec<u8>,
     spans: Vec<TextSpan>,
     steps: Vec<Step>,
     in_inputs: bool,
@@ -48,16 +48,16 @@ struct Walker {
 impl Walk {
     pub fn new(value: Value, inputs: Option<Value>) -> Self {
         let mut walk = Walker {
-            buffer: String::with_capacity(value.raw().len()),
+            buffer: Vec::with_capacity(value.raw().len() + strings::SPARE_BYTES),
             spans: Vec::with_capacity(value.size()),
             steps: Vec::with_capacity(value.size()),
             in_inputs: false,
         };
         for root in [Some(value), inputs].into_iter().flatten() {
-            walk.visit(root, Step::Root, None);
+            walk.visit(root.document, root.index, Step::Root, None);
             walk.in_inputs = true;
         }
-        Self { buffer: Arc::new(walk.buffer), spans: walk.spans, steps: walk.steps }
+        Self { buffer: Arc::new(as_text(walk.buffer)), spans: walk.spans, steps: walk.steps }
     }
 
     pub fn text(&self, span: &TextSpan) -> &str {
@@ -94,39 +94,56 @@ impl Walk {
 }
 
 impl Walker {
-    fn visit(&mut self, value: Value, step: Step, key: Option<u32>) {
-        let parent = self.steps.len() as u32;
+    /// Inlined, so that only a container costs a call.
+    #[inline(always)]
+    fn visit(&mut self, document: &Document, index: u32, step: Step, key: Option<u32>) {
+        let own_step = self.steps.len() as u32;
         self.steps.push(step);
-        match value.kind() {
-            Kind::String => self.push(value, TextKind::Value, parent, key),
-            Kind::Number => self.push(value, TextKind::Number, parent, key),
-            Kind::Array => {
-                for (item, index) in value.items().zip(0..) {
-                    self.visit(item, Step::Item { parent, index }, key);
-                }
-            }
-            Kind::Object => {
-                for (name, member) in value.raw_members() {
-                    let own = self.spans.len() as u32;
-                    self.push(name, TextKind::Key, self.steps.len() as u32, key);
-                    self.visit(member, Step::Member { parent, key: own }, Some(own));
-                }
-            }
+        let node = &document.nodes[index as usize];
+        match node.kind {
+            Kind::String => self.push(document, node, TextKind::Value, own_step, key),
+            Kind::Number => self.push(document, node, TextKind::Number, own_step, key),
+            Kind::Array | Kind::Object => self.visit_children(document, index, own_step, key),
             Kind::Null | Kind::Bool => {}
         }
     }
 
-    fn push(&mut self, value: Value, kind: TextKind, step: u32, key: Option<u32>) {
+    fn visit_children(&mut self, document: &Document, container: u32, parent: u32, key: Option<u32>) {
+        let Node { kind, after, .. } = document.nodes[container as usize];
+        let mut child = container + 1;
+        let mut index = 0;
+        while child < after {
+            if kind == Kind::Object {
+                let name = self.spans.len() as u32;
+                self.push(
+                    document,
+                    &document.nodes[child as usize],
+                    TextKind::Key,
+                    self.steps.len() as u32,
+                    key,
+                );
+                child += 1;
+                self.visit(document, child, Step::Member { parent, key: name }, Some(name));
+            } else {
+                self.visit(document, child, Step::Item { parent, index }, key);
+            }
+            child = document.nodes[child as usize].after;
+            index += 1;
+        }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, document: &Document, node: &Node, kind: TextKind, step: u32, key: Option<u32>) {
         let start = self.buffer.len() as u32;
-        let raw = value.raw();
-        match kind {
-            TextKind::Number => self.buffer.push_str(raw),
-            _ if value.node().escaped => parse::unescape(&raw[1..raw.len() - 1], &mut self.buffer),
-            _ => self.buffer.push_str(&raw[1..raw.len() - 1]),
+        let quote = usize::from(kind != TextKind::Number);
+        let inside = node.start as usize + quote..node.end as usize - quote;
+        match node.escaped {
+            true => strings::unescape(&document.text.as_bytes()[inside], &mut self.buffer),
+            false => strings::append(document.text.as_bytes(), inside, &mut self.buffer),
         }
         let kind = if self.in_inputs { TextKind::Input } else { kind };
         let key = key.unwrap_or(self.spans.len() as u32);
         self.spans.push(TextSpan { start, end: self.buffer.len() as u32, key, kind, step });
-        self.buffer.push('\n');
+        self.buffer.push(b'\n');
     }
 }

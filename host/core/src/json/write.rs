@@ -103,6 +103,11 @@ impl Object {
             .fold(self, |copy, (key, value)| copy.raw(&key, value.raw()))
     }
 
+    /// With those of the objects that it is being built in.
+    pub fn bytes_so_far(&self) -> usize {
+        self.text.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.empty
     }

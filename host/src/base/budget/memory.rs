@@ -84,7 +84,11 @@ impl Budgets {
         limits: &Limits,
     ) -> Result<Option<Lease>, OverBudget> {
         // Each value but the first follows one of these.
-        let values = b",:[".iter().map(|mark| memchr::memchr_iter(*mark, body).count()).sum();
+        let marks_in = |block: &[u8]| {
+            block.iter().map(|byte| u8::from(matches!(byte, b',' | b':' | b'['))).fold(0, u8::wrapping_add)
+        };
+        // A byte holds the count of so short a block, which lets it be counted in vectors.
+        let values = body.chunks(224).map(|block| usize::from(marks_in(block))).sum();
         let cost = limits.request_cost(body.len(), values);
         match cost > limits.request_cost(UNCOUNTED_BYTES, 0) {
             true => self.requests.lease(caller, cost, PATIENCE).await.map(Some),

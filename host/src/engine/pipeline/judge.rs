@@ -115,6 +115,8 @@ pub async fn judge(registry: &Registry, call: &Call, evaluation: &EvaluationCont
         return Judgement::new(subject, blocked);
     }
     let mut judgement = judge_subject(&registry.policies, subject, in_mode(Mode::Quarantine).collect()).await;
+    // The next call's walk then gets the same memory, which the processor still has at hand.
+    Arc::get_mut(&mut judgement.subject).into_iter().for_each(|subject| subject.arguments.forget_walk());
     if judgement.answer.verdict == Verdict::PendingApproval {
         judgement.skill_ids = skills.iter().map(|skill| Arc::clone(&skill.id)).collect();
     }

@@ -57,8 +57,10 @@ impl SkillIndex {
 
     /// Whether the two states have the same index. Most servers' own records are in none.
     pub fn is_same_for(before: &State, after: &State) -> bool {
-        let is_in = |id: &SkillId, state: &State| state.skill(id).is_some_and(|record| is_indexed(id, record));
-        let mut changed = changed_ids(&before.skills, &after.skills).into_iter().filter_map(SkillId::from_key);
+        let is_in =
+            |id: &SkillId, state: &State| state.skill(id).is_some_and(|record| is_indexed(id, record));
+        let mut changed =
+            changed_ids(&before.skills, &after.skills).into_iter().filter_map(SkillId::from_key);
         !changed.any(|id| is_in(&id, before) || is_in(&id, after))
     }
 }

@@ -37,6 +37,11 @@ impl Readable {
         Self { value, inputs, walk: OnceLock::new() }
     }
 
+    /// It is made again if it is needed.
+    pub fn forget_walk(&mut self) {
+        self.walk.take();
+    }
+
     pub fn size(&self) -> usize {
         self.value.raw().len() + self.inputs.as_ref().map_or(0, |inputs| inputs.raw().len())
     }

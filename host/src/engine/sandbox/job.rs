@@ -5,6 +5,7 @@ use super::engine::SlotSize;
 use super::wit::callgate::policy::types::{Interest, Manifest};
 use crate::base::config::{Capability, PolicyLimits};
 use crate::base::offload;
+use bytes::Bytes;
 use callgate_core::digest::Digest;
 use callgate_core::text::{cut, visible_line};
 use callgate_core::triggers::Triggers;
@@ -47,7 +48,7 @@ pub struct Described {
 /// As bytes, it is the description in postcard's encoding, and then the native code.
 pub(super) struct Artifact {
     pub described: Described,
-    pub code: Vec<u8>,
+    pub code: Bytes,
 }
 
 /// Why a policy does not load.
@@ -93,19 +94,22 @@ impl Job {
             "policy",
             [self.module.as_ref(), self.settings.as_bytes(), bounds.as_bytes()],
         );
-        let mut bytes = match offload::blocking(|| self.cache.read(&name)) {
-            Some(bytes) => bytes,
+        let bytes = match offload::blocking(|| self.cache.read(&name)) {
+            Some(bytes) => Bytes::from(bytes),
             None => {
                 let _turn = turns.acquire().await;
-                let bytes = in_child(program, self, component).await?;
-                offload::blocking(|| self.cache.write(&name, &bytes));
+                let bytes = Bytes::from(in_child(program, self, component).await?);
+                let (cache, kept) = (self.cache.clone(), bytes.clone());
+                let keeping = tokio::task::spawn_blocking(move || cache.write(&name, &kept));
+                // A first start does not wait for that.
+                if self.compiler != Compiler::Quick {
+                    let _ = keeping.await;
+                }
                 bytes
             }
         };
         let (described, code) = postcard::take_from_bytes(&bytes).map_err(Fault::new)?;
-        let code_start = bytes.len() - code.len();
-        bytes.drain(..code_start);
-        Ok(Artifact { described, code: bytes })
+        Ok(Artifact { described, code: bytes.slice_ref(code) })
     }
 
     /// Whether the cache has the module's compiled functions, which make new settings quick to load.

@@ -72,6 +72,7 @@ fn prepare(job: &Job, component: &[u8]) -> Result<(Described, Vec<u8>), Fault> {
     *functions.0.lock() = known.unwrap_or_default();
     let code = match job.cache.read(&code_name) {
         Some(code) => code,
+        None if job.compiler == Compiler::Quick => engine.precompile_component(&instrumented)?,
         None => {
             engine.precompile_component(&instrumented).inspect(|code| job.cache.write(&code_name, code))?
         }

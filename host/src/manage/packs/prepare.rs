@@ -1,12 +1,12 @@
 //! From a pack and an operator's choices to a policy, and a pack's own tests.
 
-use crate::engine::registry::PolicySet;
 use crate::base::config::{
     Bindings, Capability, Config, ConfigError, PolicyConfig, PolicyLimits, Risk, Source,
 };
 use crate::base::egress::Egress;
 use crate::engine::packs::{self, Pack, PackError, Packed, Signed, overrides, refusal};
 use crate::engine::registry::Policy;
+use crate::engine::registry::PolicySet;
 use crate::engine::sandbox::Sandbox;
 use crate::manage::policies::cases::TestFile;
 use crate::manage::policies::modules::Draft;

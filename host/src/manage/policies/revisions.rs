@@ -62,7 +62,7 @@ impl Loader {
             running.iter().any(|(name, revision, candidate)| policy.is(name, revision, *candidate))
         });
         // Loading passes megabytes through the allocator, which would otherwise keep them.
-        mimalloc::collect(true);
+        crate::base::footprint::release_all();
     }
 }
 

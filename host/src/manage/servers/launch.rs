@@ -65,6 +65,10 @@ pub(crate) fn server_configs<'a>(
 }
 
 /// The one of [`server_configs`] that has this name.
-pub(crate) fn server_config<'a>(config: &'a Config, state: &'a State, name: &str) -> Option<&'a ServerConfig> {
+pub(crate) fn server_config<'a>(
+    config: &'a Config,
+    state: &'a State,
+    name: &str,
+) -> Option<&'a ServerConfig> {
     config.servers.get(name).or_else(|| Some(&state.servers.get(name)?.registration.as_ref()?.config))
 }

@@ -10,12 +10,12 @@ use crate::manage::{Context, GATEWAY};
 use crate::proxy::upstream::{Listed, Upstream};
 use crate::state::store::{AuditAction, ServerRecord, Transaction};
 use callgate_core::baseline::{Definitions, Posture, SchemaStatus};
+use callgate_core::digest::Digest;
 use serde_json::json;
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use callgate_core::digest::Digest;
 use tokio::time::Instant;
 
 /// Each is scanned while it has the store, which other changes then wait for.
@@ -123,53 +123,53 @@ impl Observations {
 fn note(change: &mut Transaction, observation: &Observation) {
     let Observation { name, config, baseline_digest, seen, digest, posture, project, .. } = observation;
     let name = &**name;
-            let earlier = change.servers.get(name).cloned().unwrap_or_default();
-            let lens = earlier.lens(config);
-            let Some(pin) = earlier.pin.observe(seen, &lens, *posture, change.now) else { return };
-            let before = earlier.pin.status();
-            let after = pin.status();
-            let stamp = match after {
-                _ if after == before => earlier.stamp.clone(),
-                SchemaStatus::Changed => change.stamp(GATEWAY, "closed it, because its definitions changed"),
-                _ => change.stamp(GATEWAY, "read its first definitions"),
-            };
-            let differing_project = match after {
-                SchemaStatus::Verified => None,
-                _ if pin.has_reverted() => earlier.differing_project.clone(),
-                _ => project.clone(),
-            };
-            change.put(name, ServerRecord { pin, stamp, differing_project, ..ServerRecord::clone(&earlier) });
-            match (before, after) {
-                (SchemaStatus::Unknown, SchemaStatus::Verified) => {
-                    change.audit(
-                        GATEWAY,
-                        AuditAction::ServerBaseline,
-                        name,
-                        json!({ "digest": digest, "tools": seen.tools.len() }),
-                    );
-                    sync_server_skill(change, name, config);
-                }
-                (SchemaStatus::Unknown, _) => {
-                    change.audit(GATEWAY, AuditAction::ServerPending, name, json!({ "digest": digest }))
-                }
-                (SchemaStatus::Verified, _) => {
-                    tracing::warn!(
-                        server = name,
-                        "the server's definitions changed; run `callgate server review {name}`"
-                    );
-                    change.audit(
-                        GATEWAY,
-                        AuditAction::ServerDrift,
-                        name,
-                        json!({ "baseline_digest": baseline_digest, "live_digest": digest }),
-                    );
-                    let text = format!("Server {name} has changed its definitions, which need a review.");
-                    change.announce(Topic::Drift, name, &text, json!({ "live_digest": digest }));
-                    change.void_approvals_of_server(name);
-                    note_new_tools(change, name, earlier.pin.baseline(), seen);
-                }
-                _ => {}
-            }
+    let earlier = change.servers.get(name).cloned().unwrap_or_default();
+    let lens = earlier.lens(config);
+    let Some(pin) = earlier.pin.observe(seen, &lens, *posture, change.now) else { return };
+    let before = earlier.pin.status();
+    let after = pin.status();
+    let stamp = match after {
+        _ if after == before => earlier.stamp.clone(),
+        SchemaStatus::Changed => change.stamp(GATEWAY, "closed it, because its definitions changed"),
+        _ => change.stamp(GATEWAY, "read its first definitions"),
+    };
+    let differing_project = match after {
+        SchemaStatus::Verified => None,
+        _ if pin.has_reverted() => earlier.differing_project.clone(),
+        _ => project.clone(),
+    };
+    change.put(name, ServerRecord { pin, stamp, differing_project, ..ServerRecord::clone(&earlier) });
+    match (before, after) {
+        (SchemaStatus::Unknown, SchemaStatus::Verified) => {
+            change.audit(
+                GATEWAY,
+                AuditAction::ServerBaseline,
+                name,
+                json!({ "digest": digest, "tools": seen.tools.len() }),
+            );
+            sync_server_skill(change, name, config);
+        }
+        (SchemaStatus::Unknown, _) => {
+            change.audit(GATEWAY, AuditAction::ServerPending, name, json!({ "digest": digest }))
+        }
+        (SchemaStatus::Verified, _) => {
+            tracing::warn!(
+                server = name,
+                "the server's definitions changed; run `callgate server review {name}`"
+            );
+            change.audit(
+                GATEWAY,
+                AuditAction::ServerDrift,
+                name,
+                json!({ "baseline_digest": baseline_digest, "live_digest": digest }),
+            );
+            let text = format!("Server {name} has changed its definitions, which need a review.");
+            change.announce(Topic::Drift, name, &text, json!({ "live_digest": digest }));
+            change.void_approvals_of_server(name);
+            note_new_tools(change, name, earlier.pin.baseline(), seen);
+        }
+        _ => {}
+    }
 }
 
 /// What a server offers for review: of the listings that differ from the baseline, the newest. So it has

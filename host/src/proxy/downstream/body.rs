@@ -42,7 +42,7 @@ pub async fn read_json(
     let answers = answers.filter(|_| memchr::memmem::find(&bytes, br#""method""#).is_none());
     let lease = budgets.lease_request(answers.as_deref().unwrap_or(caller), &bytes, &limits).await?;
     let parsed = offload::if_large(bytes.len(), || {
-        let text = String::from_utf8(bytes).map_err(|_| BodyError::NotUtf8)?;
+        let text = callgate_core::text::from_utf8(bytes).ok_or(BodyError::NotUtf8)?;
         Document::parse_at_most(text, limits.most_values())
             .map_err(|(error, text)| BodyError::NotJson(error, text))
     });

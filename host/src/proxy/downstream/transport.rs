@@ -15,6 +15,7 @@ use crate::proxy::era::to_client::Reply;
 use crate::state::auth::Principal;
 use callgate_core::json::{self, Document, Kind, Shared, Value};
 use callgate_core::mcp::{LogLevel, Message, Request, RpcError, headers, meta};
+use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
 use hyper::{HeaderMap, Method, StatusCode};
 use std::path::Path;
@@ -22,6 +23,11 @@ use std::sync::Arc;
 
 const MOST_IN_BATCH: usize = 100;
 const MOST_SESSION_NAME_BYTES: usize = 200;
+
+enum Posted {
+    Answered(Response),
+    Begun(Arc<Outbox>, BoxFuture<'static, Reply>),
+}
 
 /// A request that is refused before it reaches a method.
 struct Rejection(StatusCode, RpcError);
@@ -65,12 +71,17 @@ pub(super) async fn mcp(
             );
         }
     };
-    match message {
-        Ok(message) => match post(gateway, &head.headers, client, &message).await {
-            Ok(response) => response,
-            Err(rejection) => rejection.to_response(Message::id(message.value())),
-        },
-        Err(response) => response,
+    let message = match message {
+        Ok(message) => message,
+        Err(response) => return response,
+    };
+    let posted = post(gateway, &head.headers, client, &message).await;
+    // The head lies in the connection's read buffer, which is then used again and not made anew.
+    drop(head);
+    match posted {
+        Ok(Posted::Answered(response)) => response,
+        Ok(Posted::Begun(outbox, work)) => stream::answer(outbox, work).await,
+        Err(rejection) => rejection.to_response(Message::id(message.value())),
     }
 }
 
@@ -94,10 +105,10 @@ async fn post(
     headers: &HeaderMap,
     client: Client,
     message: &Shared,
-) -> Result<Response, Rejection> {
+) -> Result<Posted, Rejection> {
     if message.value().kind() == Kind::Array {
         let client = in_session(&gateway, headers, client)?;
-        return Box::pin(batch(gateway, client, message)).await;
+        return Box::pin(batch(gateway, client, message)).await.map(Posted::Answered);
     }
     let message = Message::read(message).map_err(|error| Rejection(StatusCode::BAD_REQUEST, error))?;
     let announced = header_text(headers, headers::VERSION);
@@ -107,18 +118,19 @@ async fn post(
         if !announces_modern {
             methods::hear(&in_session(&gateway, headers, client)?, message);
         }
-        return Ok(listener::empty(StatusCode::ACCEPTED));
+        return Ok(Posted::Answered(listener::empty(StatusCode::ACCEPTED)));
     };
     let has_modern_meta =
         request.params.value().get("_meta").is_some_and(|written| written.get(meta::VERSION).is_some());
     let client = match request.method.as_str() {
-        "initialize" if !has_modern_meta => return Box::pin(initialize(&gateway, client, request)).await,
+        "initialize" if !has_modern_meta => {
+            return Box::pin(initialize(&gateway, client, request)).await.map(Posted::Answered);
+        }
         _ if has_modern_meta || announces_modern => modern(&gateway, headers, client, &request)?,
         _ => in_session(&gateway, headers, client)?,
     };
     let outbox = Arc::clone(&client.outbox);
-    Ok(stream::answer(outbox, Box::pin(async move { methods::answer(&gateway, &client, &request).await }))
-        .await)
+    Ok(Posted::Begun(outbox, Box::pin(async move { methods::answer(&gateway, &client, &request).await })))
 }
 
 fn modern(

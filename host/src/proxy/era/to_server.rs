@@ -2,14 +2,28 @@
 
 use super::Era;
 use super::from_client::{Capabilities, Envelope};
+use crate::base::egress::Payload;
 use crate::base::traces::TRACEPARENT;
 use crate::engine::pipeline::{Operation, Permit, Purpose, Target};
+use bytes::Bytes;
 use callgate_core::json::{Object, Shared};
 use callgate_core::mcp::{ClientFeature, LogLevel, Revision, headers, meta};
 use hyper::header::{HeaderName, HeaderValue};
 
 pub const CLIENT_INFO: &str =
     concat!(r#"{"name":"callgate","version":""#, env!("CARGO_PKG_VERSION"), r#""}"#);
+
+/// Arguments above this size are not worth copying into their request.
+const COPIED_BYTES: usize = 4 << 10;
+
+/// A request's JSON.
+pub struct RequestText {
+    pub text: String,
+    /// Large arguments, which go as they came, and where they belong in `text`.
+    pub uncopied: Option<(usize, Shared)>,
+}
+
+struct Uncopied(Shared);
 
 /// A judged call on its way out.
 pub struct OutgoingCall<'a> {
@@ -29,6 +43,37 @@ pub struct RequestMeta<'a> {
     pub judged: Option<&'a Shared>,
     /// The features that this server may be told of.
     pub features: &'a dyn Fn(ClientFeature) -> bool,
+}
+
+impl RequestText {
+    pub fn joined(self) -> String {
+        match self.uncopied {
+            Some((at, arguments)) => [&self.text[..at], arguments.raw(), &self.text[at..]].concat(),
+            None => self.text,
+        }
+    }
+}
+
+impl From<String> for RequestText {
+    fn from(text: String) -> Self {
+        Self { text, uncopied: None }
+    }
+}
+
+impl From<RequestText> for Payload {
+    fn from(RequestText { text, uncopied }: RequestText) -> Self {
+        let mut text = Bytes::from(text);
+        match uncopied {
+            Some((at, arguments)) => Self([text.split_to(at), Bytes::from_owner(Uncopied(arguments)), text]),
+            None => text.into(),
+        }
+    }
+}
+
+impl AsRef<[u8]> for Uncopied {
+    fn as_ref(&self) -> &[u8] {
+        self.0.raw().as_bytes()
+    }
 }
 
 impl<'a> OutgoingCall<'a> {
@@ -51,10 +96,20 @@ impl<'a> OutgoingCall<'a> {
         self.permit.arguments().raw().len() + inputs + self.state.map_or(0, str::len)
     }
 
+    /// The arguments, if [`params`](Self::params) ends where they belong and does not write them.
+    pub fn uncopied(&self) -> Option<&'a Shared> {
+        let is_plain = self.operation == Operation::CallTool
+            && self.permit.purpose() == Purpose::Perform
+            && self.permit.inputs().is_none()
+            && self.state.is_none();
+        Some(self.permit.arguments()).filter(|arguments| is_plain && arguments.raw().len() > COPIED_BYTES)
+    }
+
     pub fn params(&self, params: Object) -> Object {
         let arguments = self.permit.arguments().value();
         let params = match self.operation {
             _ if self.permit.purpose() == Purpose::Complete => self.completion(params),
+            _ if self.uncopied().is_some() => params.string("name", self.name).raw("arguments", ""),
             Operation::CallTool => params.string("name", self.name).raw("arguments", arguments.raw()),
             Operation::GetPrompt | Operation::ReadResource => params.copy(arguments, &[]),
         };

@@ -12,7 +12,7 @@ use crate::engine::pipeline::Permit;
 use crate::proxy::era::Era;
 use crate::proxy::era::from_client::Envelope;
 use crate::proxy::era::from_server::Incoming;
-use crate::proxy::era::to_server::{OutgoingCall, RequestMeta};
+use crate::proxy::era::to_server::{OutgoingCall, RequestMeta, RequestText};
 use arc_swap::ArcSwapOption;
 use callgate_core::baseline::Definitions;
 use callgate_core::json::{Object, Shared};
@@ -75,6 +75,8 @@ struct Outgoing<'a> {
     client: Option<&'a OnBehalf>,
     metadata: Option<&'a Shared>,
     mirrored: Vec<(HeaderName, HeaderValue)>,
+    /// What its parameters leave a gap for.
+    uncopied: Option<&'a Shared>,
 }
 
 impl Connection {
@@ -140,6 +142,7 @@ impl Connection {
             client: Some(client),
             metadata: permit.metadata(),
             mirrored: if self.is_child() { Vec::new() } else { call.mirrored_headers() },
+            uncopied: call.uncopied(),
         };
         let exchange = offload::if_large(request.size, || self.start(request, |params| call.params(params)));
         Ok(exchange.holding(permit))
@@ -160,17 +163,27 @@ impl Connection {
         method: &'static str,
         params: impl FnOnce(Object) -> Object,
     ) -> Exchange {
-        self.start(Outgoing { method, size: 0, client, metadata: None, mirrored: Vec::new() }, params)
+        self.start(
+            Outgoing { method, size: 0, client, metadata: None, mirrored: Vec::new(), uncopied: None },
+            params,
+        )
     }
 
     fn start(self: &Arc<Self>, request: Outgoing, params: impl FnOnce(Object) -> Object) -> Exchange {
-        let Outgoing { method, size, client, metadata, mirrored } = request;
+        let Outgoing { method, size, client, metadata, mirrored, uncopied } = request;
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let era = if method == "initialize" { Era::LEGACY } else { self.era() };
         let envelope = client.map(|client| client.envelope);
         let meta =
             RequestMeta { id, envelope, judged: metadata, features: &|feature| self.may_offer(feature) };
-        let text = mcp::request(id, method, size + 384, |object| era.with_meta(params(object), meta));
+        let mut gap = 0;
+        let size = size - uncopied.map_or(0, |arguments| arguments.raw().len());
+        let text = mcp::request(id, method, size + 384, |object| {
+            let object = params(object);
+            gap = object.bytes_so_far();
+            era.with_meta(object, meta)
+        });
+        let text = RequestText { text, uncopied: uncopied.map(|arguments| (gap, arguments.clone())) };
         let headers = |mut outbound: Outbound| {
             outbound.headers.extend(era.request_headers(method).chain(mirrored));
             match envelope.and_then(|envelope| envelope.traceparent) {

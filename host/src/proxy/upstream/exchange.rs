@@ -8,6 +8,7 @@ use crate::base::egress::Outbound;
 use crate::engine::pipeline::{Permit, ServerText};
 use crate::proxy::era::Era;
 use crate::proxy::era::from_server::{self, Crossing, Incoming, QuestionId};
+use crate::proxy::era::to_server::RequestText;
 use crate::proxy::upstream::OnBehalf;
 use callgate_core::json::Shared;
 use callgate_core::mcp::{self, ClientFeature, Message, Request, RpcError};
@@ -50,11 +51,11 @@ impl Exchange {
         id: u64,
         client: Option<&OnBehalf>,
         era: Era,
-        text: String,
+        text: RequestText,
         headers: impl FnOnce(Outbound) -> Outbound,
     ) -> Self {
         let route = match &connection.wire {
-            Wire::Child(lines) => Route::Child { lines: lines.clone(), unsent: Some(text) },
+            Wire::Child(lines) => Route::Child { lines: lines.clone(), unsent: Some(text.joined()) },
             Wire::Http(wire) => Route::Http {
                 wire: Arc::clone(wire),
                 answering: wire

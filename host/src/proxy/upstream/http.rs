@@ -4,6 +4,7 @@ use super::inbox::Inbox;
 use super::{Delivery, IsolationKey, Outage};
 use crate::base::budget::ReplyRoom;
 use crate::base::egress::{Channel, EventStream, Guard, Outbound, Reply};
+use crate::proxy::era::to_server::RequestText;
 use callgate_core::mcp::{Message, Revision, headers};
 use futures_util::future::BoxFuture;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
@@ -14,8 +15,8 @@ use std::time::Duration;
 use url::Url;
 
 const ERROR_BYTES: usize = 1 << 20;
-/// Room for those of the protocol and of the channel.
-const ADDED_HEADERS: usize = 10;
+/// Room for those of the protocol.
+const ADDED_HEADERS: usize = 5;
 const SHORT_WAIT: Duration = Duration::from_secs(10);
 const RESUME_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -88,14 +89,19 @@ impl HttpWire {
         self.endpoint.get().is_some()
     }
 
-    pub fn outbound(&self, body: String) -> Outbound {
-        let mut headers = HeaderMap::with_capacity(self.headers.len() + ADDED_HEADERS);
+    pub fn outbound(&self, body: impl Into<RequestText>) -> Outbound {
+        let mut headers = Vec::with_capacity(self.headers.len() + ADDED_HEADERS);
         headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
         headers.extend(self.session.get().map(|id| (HeaderName::from_static(headers::SESSION), id.clone())));
         headers.extend(self.legacy.get().map(|revision| {
             (HeaderName::from_static(headers::VERSION), HeaderValue::from_static(revision.name()))
         }));
-        Outbound { method: Method::POST, url: self.endpoint.get().cloned(), headers, body: body.into() }
+        Outbound {
+            method: Method::POST,
+            url: self.endpoint.get().cloned(),
+            headers,
+            body: body.into().into(),
+        }
     }
 
     pub fn begin(self: &Arc<Self>, outbound: Outbound, room: Room) -> Answering {
@@ -201,8 +207,8 @@ impl HttpWire {
     /// `None` if the server offers no stream.
     async fn stream(&self, last_id: Option<&str>, room: Room) -> Result<Option<Box<EventStream>>, Outage> {
         let mut outbound = Outbound { method: Method::GET, url: None, ..self.outbound(String::new()) };
-        outbound.headers.remove(header::CONTENT_TYPE);
-        outbound.headers.insert(header::ACCEPT, HeaderValue::from_static("text/event-stream"));
+        outbound.headers.retain(|(name, _)| name != header::CONTENT_TYPE);
+        outbound.headers.push((header::ACCEPT, HeaderValue::from_static("text/event-stream")));
         let mut reply = self.send(outbound.maybe("last-event-id", last_id)).await?;
         reply.room = room;
         if reply.status.is_server_error() && reply.status != 501

@@ -65,7 +65,15 @@ impl Postgres {
         let pool = server.pool(CONNECTIONS)?;
         within!(BULK_PATIENCE, vital, |client| connect::migrate(client).await)?;
         let listening = server.listen(replica.clone(), Arc::clone(&news)).await?;
-        Ok(Self { vital, pool, seen: Some((0, None)).into(), replica, news, retention: Default::default(), _listening: listening })
+        Ok(Self {
+            vital,
+            pool,
+            seen: Some((0, None)).into(),
+            replica,
+            news,
+            retention: Default::default(),
+            _listening: listening,
+        })
     }
 
     fn saw(&self, sequence: i64, mark: Option<i64>) {

@@ -104,10 +104,13 @@ pub fn find(text: &str) -> Vec<Decoded> {
 fn scrambled(line: &str) -> Option<(&'static str, String)> {
     static ROTATED: LazyLock<[u64; COMMON_WORDS.len()]> =
         LazyLock::new(|| COMMON_WORDS.map(|word| packed(word.chars().map(|c| rotate(c) as u8))));
-    static REVERSED: LazyLock<[u64; COMMON_WORDS.len()]> = LazyLock::new(|| COMMON_WORDS.map(|word| packed(word.bytes().rev())));
+    static REVERSED: LazyLock<[u64; COMMON_WORDS.len()]> =
+        LazyLock::new(|| COMMON_WORDS.map(|word| packed(word.bytes().rev())));
     let mut rotated = 0;
     let mut reversed = 0;
-    for word in line.as_bytes().split(|byte| !byte.is_ascii_alphabetic()).filter(|word| (3..=6).contains(&word.len())) {
+    for word in
+        line.as_bytes().split(|byte| !byte.is_ascii_alphabetic()).filter(|word| (3..=6).contains(&word.len()))
+    {
         let word = packed(word.iter().copied());
         rotated += usize::from(ROTATED.contains(&word));
         reversed += usize::from(REVERSED.contains(&word));

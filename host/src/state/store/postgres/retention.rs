@@ -58,7 +58,9 @@ async fn usage(client: &Client) -> StoreResult<Usage> {
                    pg_total_relation_size('callgate_events')
                from callgate_numbers where name = 'event bytes'";
     let rows = query(client, sql, &[&ROW_BYTES]).await?;
-    let column = |index: usize| rows.first().and_then(|row| row.get::<_, Option<i64>>(index)).map(|value| value.max(0) as u64);
+    let column = |index: usize| {
+        rows.first().and_then(|row| row.get::<_, Option<i64>>(index)).map(|value| value.max(0) as u64)
+    };
     Ok(Usage {
         oldest_time: column(0).unwrap_or(Millis::MAX),
         live_bytes: column(1).unwrap_or(0),
