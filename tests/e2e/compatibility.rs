@@ -64,6 +64,19 @@ fn a_released_config_store_journal_pack_and_policy_still_serve() {
 }
 
 #[test]
+fn a_migration_of_events_that_is_cut_off_anywhere_goes_on_with_none_lost_or_doubled() {
+    let mut gateway = released().serve();
+    let migrated = gateway.items("events");
+    gateway.kill();
+    let segment = std::fs::read(gateway.home.path("callgate-data/events/0000000001.events")).unwrap();
+    for cut in [0, segment.len() / 3, segment.len() * 2 / 3, segment.len()] {
+        let home = released();
+        home.write("callgate-data/events/0000000001.events", &segment[..cut]);
+        assert_eq!(home.serve().items("events"), migrated);
+    }
+}
+
+#[test]
 fn a_released_backup_restores_whole() {
     let home = released();
     for name in ["store.redb", "journal.0", "journal.1"] {

@@ -36,7 +36,7 @@ fn kill_9_at_random_moments_loses_nothing_acknowledged_and_opens_nothing_closed(
     let rounds = std::env::var("CALLGATE_CRASH_ROUNDS").map_or(8, |rounds| rounds.parse().unwrap());
     let (mock, other, mut rng) = (Mock::start(MODERN), Mock::start(MODERN), fastrand::Rng::with_seed(9));
     let mut gateway = Gateway::start(&format!(
-        "[servers.notes]\nurl = '{}'\n[servers.closed]\nurl = '{}'\n{WITH_RULES}",
+        "events.max_size = '4MiB'\n[servers.notes]\nurl = '{}'\n[servers.closed]\nurl = '{}'\n{WITH_RULES}",
         mock.url, other.url
     ));
     other.edit(|script| script.tools[0]["description"] = "Changed.".into());
@@ -152,11 +152,14 @@ fn a_disk_that_takes_no_more_denies_every_call_until_it_does() {
 }
 
 #[test]
-fn a_journal_that_is_cut_short_or_ends_in_noise_still_starts_with_its_whole_records() {
+fn a_segment_or_journal_that_is_cut_short_or_ends_in_noise_still_starts_with_its_whole_records() {
     let (_mock, mut gateway) = notes();
     gateway.call("notes.search", json!({}));
     let before = gateway.items("events");
     gateway.kill();
+    let segment = gateway.home.path("callgate-data/events/0000000001.events");
+    let whole = std::fs::read(&segment).unwrap();
+    std::fs::write(&segment, [&whole, &whole[..30], &[0; 4096][..]].concat()).unwrap();
     gateway.home.write("callgate-data/journal.0", b"\xff\xff\x00\x00half a frame");
     gateway.home.write("callgate-data/journal.1", [0; 4096]);
     gateway.restart();

@@ -14,6 +14,8 @@ mod crashes;
 mod credentials;
 mod crossings;
 mod drift;
+#[cfg(target_os = "linux")]
+mod footprint;
 mod fuzz;
 mod grants;
 mod guardrails;
@@ -35,5 +37,6 @@ mod store;
 mod support;
 mod swaps;
 mod transport;
+mod triggers;
 mod verdicts;
 mod versions;

@@ -21,6 +21,7 @@ pub const CASES: &[(&str, Case)] = cases![
     a_batch_that_is_taken_twice_counts_once,
     events_are_filtered_and_paged_in_both_directions,
     what_has_expired_goes_and_the_rest_stays,
+    a_bound_on_size_keeps_the_newest_events_that_fit,
     another_workspace_key_is_refused
 ];
 
@@ -161,6 +162,16 @@ async fn what_has_expired_goes_and_the_rest_stays(place: Place<'_>) {
         store.amounts(None).await.unwrap().iter().map(|amount| &amount.counter).collect::<Vec<_>>(),
         ["new"]
     );
+}
+
+async fn a_bound_on_size_keeps_the_newest_events_that_fit(place: Place<'_>) {
+    let store = open(place).await;
+    let mut large = batch(1..=2000);
+    large.events.iter_mut().for_each(|event| event.sealed = vec![7; 10_000].into());
+    store.fold(large).await.unwrap();
+    store.expire(0, u64::MAX, 1_000_000).await.unwrap();
+    let kept = seconds_of(&store, all()).await;
+    assert!((70..100).contains(&kept.len()) && kept[0] == 2000, "{kept:?}");
 }
 
 async fn another_workspace_key_is_refused(place: Place<'_>) {

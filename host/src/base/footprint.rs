@@ -5,9 +5,10 @@ pub fn release_freed() {
     mimalloc::collect(true);
 }
 
-/// Also unmaps the program's own code and constants. Most served only to read a config or load a policy,
-/// and the kernel maps again from its cache those that calls use.
+/// Also drops the scanner's vocabulary, and unmaps the program's own code and constants. Most served only to
+/// read a config or load a policy, and the kernel maps again from its cache those that calls use.
 pub fn release_all() {
+    callgate_core::skill::scan::forget_vocabulary();
     release_freed();
     #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
     unmap_program();

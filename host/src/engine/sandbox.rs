@@ -106,6 +106,7 @@ impl Sandbox {
             slot_size: pool.slot_size,
             compiler: Compiler::Optimising,
             cache: self.cache.clone(),
+            is_cached: true,
         };
         let is_first = recipe.is_built_in && !job.has_compiled_before(&pool.engine);
         if is_first && self.first_load != FirstLoad::Optimised {
@@ -123,7 +124,8 @@ impl Sandbox {
 
     async fn load_quickly(&self, job: &Job, component: &[u8], pool: &Arc<Pool>) -> Result<Arc<Guest>, Fault> {
         let engine = engine::quick(job.slot_size)?;
-        let quick = Job { compiler: Compiler::Quick, ..job.clone() };
+        let quick =
+            Job { compiler: Compiler::Quick, is_cached: self.first_load == FirstLoad::Quick, ..job.clone() };
         let Artifact { described, code } =
             quick.artifact(&engine, &self.program, component, &self.preparing).await?;
         let lanes = offload::blocking(|| Lanes::unpooled(&engine, &code))?;
@@ -151,7 +153,10 @@ impl Sandbox {
             let lanes =
                 artifact.and_then(|artifact| Ok(offload::blocking(|| Lanes::pooled(&pool, &artifact.code))?));
             match (lanes, guest.upgrade()) {
-                (Ok(lanes), Some(guest)) => guest.run_on(lanes),
+                (Ok(lanes), Some(guest)) => {
+                    guest.run_on(lanes);
+                    crate::base::footprint::release_freed();
+                }
                 (Err(fault), Some(_)) => tracing::warn!("a policy keeps its slower code: {fault}"),
                 (_, None) => {}
             }

@@ -96,6 +96,8 @@ pub enum ConfineError {
     Missing(PathBuf),
     #[error("its sandbox grants {}, which is the gateway's own and cannot be granted", .0.display())]
     NeverGranted(PathBuf),
+    #[error("its sandbox grants the database {}, whose log would be lost in the server's private /tmp; move it into a folder", .0.display())]
+    LooseDatabase(PathBuf),
     #[error("its declared sandbox cannot be enforced, because {0}")]
     Unenforceable(String),
     #[error("its sandbox cannot be set up: {0}")]

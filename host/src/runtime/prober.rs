@@ -63,7 +63,7 @@ impl Observer for Prober {
         let was_down = server.vitals.outage();
         match found {
             Ok(listed) => {
-                let offered = offload::blocking(|| observation::offered_by(upstream, &server, listed));
+                let offered = observation::offered_by(upstream, &server, listed);
                 let pause = Duration::from_secs(1);
                 while let Err(error) = observation::observe(context, &server, &offered).await {
                     tracing::error!(server = &*server.name, "what a probe found cannot be stored: {error}");

@@ -3,7 +3,8 @@
 mod outside;
 
 use callgate_sdk::{
-    Call, Decision, Inspection, Inspector, Json, Policy, Redaction, Scope, SettingsError, Setup, Verdict,
+    Call, Condition, Decision, Inspection, Inspector, Json, Policy, Redaction, Scope, SettingsError, Setup,
+    Verdict,
 };
 use serde::Deserialize;
 use std::hint::black_box;
@@ -22,6 +23,8 @@ struct Probe {
     while_configuring: String,
     sample: Option<String>,
     tools: Vec<String>,
+    /// A regex. Its triggers claim that it allows every call with no match of it.
+    trigger: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -43,6 +46,10 @@ impl Policy for Probe {
         setup.label("cut");
         settings.tools.iter().for_each(|tools| setup.judge(tools));
         settings.sample.iter().for_each(|arguments| setup.sample("sample.tool", arguments));
+        if let Some(regex) = &settings.trigger {
+            setup.trigger([Condition::text(regex)]);
+            setup.answer([], Decision::allow());
+        }
         Ok(settings)
     }
 

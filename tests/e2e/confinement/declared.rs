@@ -171,3 +171,13 @@ fn a_database_is_granted_with_the_files_beside_it_and_confine_keeps_a_tables_com
         laptop.cannot(&[&["read", "~/callgate-data/admin.token"]]);
     }
 }
+
+#[test]
+fn a_database_whose_log_would_land_in_the_private_tmp_is_not_granted() {
+    let database = tempfile::Builder::new().suffix(".db").tempfile_in("/tmp").unwrap();
+    let own = format!("sandbox = {{ read = [{OWN_SCRIPT}], write = [{:?}] }}", database.path());
+    let gateway = home_on(Machine::Usual, "", &own).serve();
+    eventually("the cause is shown", || {
+        gateway.get("mcp_servers/evil").to_string().contains("move it into a folder")
+    });
+}

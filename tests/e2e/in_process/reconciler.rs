@@ -2,6 +2,7 @@ use super::*;
 use callgate::base::clock::now;
 use callgate::engine::registry::Closure;
 use callgate::runtime::{reload::reload, status::status};
+use callgate::state::store::{ServerRecord, StoreResult, Transaction};
 
 fn closure(paused: &Paused) -> Option<Closure> {
     paused.runtime.context.registry.get().servers["notes"].closure(now())
@@ -40,6 +41,35 @@ async fn a_reload_rebuilds_only_what_changed_and_a_failed_one_nothing() {
     assert_eq!(served().config.approval_wait.0, 7 * SECOND);
     assert!(closure(&paused).is_none());
     assert_has(status(&paused.runtime).await.unwrap().reload_failure.unwrap(), "absent.yaml");
+}
+
+#[tokio::test]
+async fn many_servers_start_in_few_commits_and_a_change_to_one_rebuilds_no_other() {
+    const SERVERS: u64 = 200;
+    let mock = Mock::start(MODERN);
+    let config: String =
+        (0..SERVERS).map(|number| format!("[servers.s{number}]\nurl = '{}'\n", mock.url)).collect();
+    let paused = Paused::start(&config).await;
+    let context = &paused.runtime.context;
+    let before = context.registry.get();
+    assert!(before.servers.values().all(|server| server.closure(now()).is_none()));
+    assert!(before.state.sequence < SERVERS / 2, "{} commits", before.state.sequence);
+
+    let disabled = ServerRecord { disabled: true, ..ServerRecord::clone(&before.state.servers["s7"]) };
+    let disable = |change: &mut Transaction| {
+        change.put("s7", disabled.clone());
+        StoreResult::Ok(())
+    };
+    context.store.transact(disable).await.unwrap();
+    context.registry.refresh().await;
+    let after = context.registry.get();
+    let rebuilt = after.servers.values().filter(|server| !Arc::ptr_eq(server, &before.servers[&server.name]));
+    assert_eq!(
+        rebuilt.map(|server| (&*server.name, server.closure(now()))).collect::<Vec<_>>(),
+        [("s7", Some(Closure::Disabled))]
+    );
+    assert!(Arc::ptr_eq(&before.policies, &after.policies) && Arc::ptr_eq(&before.skills, &after.skills));
+    assert!(context.upstreams.get("s7").is_none() && context.upstreams.get("s8").is_some());
 }
 
 #[tokio::test]

@@ -57,7 +57,16 @@ impl Home {
             home.configure(config);
             home
         };
-        WARM.call_once(|| drop(make(WITH_RULES).run(&["check"]).ok()));
+        WARM.call_once(|| {
+            // This command waits for optimised code, which every gateway then finds in the cache.
+            let home = make(WITH_RULES);
+            home.run(&[
+                "policy",
+                "bench",
+                &home.write("tests.yaml", "tests: [{ tool: a.b, verdict: audit }]"),
+            ])
+            .ok();
+        });
         make(config)
     }
 
@@ -315,6 +324,15 @@ impl Gateway {
 
     pub fn probe(&self, server: &str) -> Value {
         self.post(&format!("mcp_servers/{server}/probe"), Value::Null)
+    }
+
+    /// The value of a line of `/metrics`.
+    pub fn metric(&self, name: &str) -> f64 {
+        let bearer = format!("Bearer {}", self.token());
+        let all =
+            request("GET", &format!("{}/metrics", self.admin_url), &[("authorization", &bearer)], "").text;
+        let line = all.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        line.unwrap_or_else(|| panic!("no {name} in {all}")).parse().unwrap()
     }
 
     pub fn audited(&self, action: &str) -> usize {

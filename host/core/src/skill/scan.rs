@@ -15,6 +15,7 @@ use crate::json::{Document, TextKind, Walk};
 use crate::text::{cut, visible_line};
 use detectors::Register;
 pub use front_matter::{FrontMatter, salvage};
+pub use phrases::forget_vocabulary;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
@@ -133,6 +134,7 @@ pub fn scan(content: &Content) -> Report {
         report: Report { signed: content.signed, ..Report::default() },
         ids: HashSet::new(),
         noted: HashSet::new(),
+        clean: HashSet::new(),
     };
     reach::check_manifest(&mut scanner);
     if content.source == Origin::Registry && !content.signed {
@@ -156,6 +158,8 @@ struct Scanner<'a> {
     ids: HashSet<String>,
     /// What has been reported as information once, and need not be again.
     noted: HashSet<String>,
+    /// Strings of definitions in which nothing was found. A server's schemas repeat most of theirs.
+    clean: HashSet<String>,
 }
 
 /// One string that a model would read.
@@ -199,7 +203,9 @@ impl Scanner<'_> {
             let is_schema_link =
                 walk.text(&walk.spans[span.key as usize]).starts_with('$') && !walk.text(span).contains(' ');
             let passage = Passage { part, text: walk.text(span), pointer: &|| walk.pointer(span) };
-            self.injections(&passage, Register::Definition);
+            if !self.clean.contains(passage.text) && !self.injections(&passage, Register::Definition) {
+                self.clean.insert(passage.text.to_owned());
+            }
             if !is_schema_link {
                 reach::check_hosts(self, &passage);
             }
@@ -212,10 +218,19 @@ impl Scanner<'_> {
         reach::check_usage(self, passage);
     }
 
-    fn injections(&mut self, passage: &Passage, register: Register) {
-        for hit in detectors::find(passage.text, register) {
-            self.in_passage(passage, hit.range, Pass::PromptInjection, Severity::Warn, &hit.explanation);
+    /// Says whether it found any.
+    fn injections(&mut self, passage: &Passage, register: Register) -> bool {
+        let hits = detectors::find(passage.text, register);
+        for hit in &hits {
+            self.in_passage(
+                passage,
+                hit.range.clone(),
+                Pass::PromptInjection,
+                Severity::Warn,
+                &hit.explanation,
+            );
         }
+        !hits.is_empty()
     }
 
     fn unreadable(&mut self, part: &Part, cause: &str) {

@@ -27,6 +27,8 @@ pub(super) struct Job {
     pub slot_size: SlotSize,
     pub compiler: Compiler,
     pub cache: Cache,
+    /// Whether what it makes is kept for the next time.
+    pub is_cached: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -98,14 +100,11 @@ impl Job {
             Some(bytes) => Bytes::from(bytes),
             None => {
                 let _turn = turns.acquire().await;
-                let bytes = Bytes::from(in_child(program, self, component).await?);
-                let (cache, kept) = (self.cache.clone(), bytes.clone());
-                let keeping = tokio::task::spawn_blocking(move || cache.write(&name, &kept));
-                // A first start does not wait for that.
-                if self.compiler != Compiler::Quick {
-                    let _ = keeping.await;
+                let bytes = in_child(program, self, component).await?;
+                if self.is_cached {
+                    offload::blocking(|| self.cache.write(&name, &bytes));
                 }
-                bytes
+                bytes.into()
             }
         };
         let (described, code) = postcard::take_from_bytes(&bytes).map_err(Fault::new)?;

@@ -2,7 +2,6 @@
 
 use crate::api::error::{ApiError, ApiResult};
 use crate::base::config::{ServerConfig, Topic};
-use crate::base::offload;
 use crate::engine::registry::Server;
 use crate::manage::servers::launch;
 use crate::manage::skills::scanning::{note_new_tools, sync_server_skill};
@@ -51,7 +50,7 @@ pub(crate) async fn probe_now(
     if let Some(upstream) = context.upstreams.get(&server.name) {
         upstream.probe_isolated(Instant::now()).await;
         let found = upstream.probe(Instant::now()).await.map_err(|outage| unreachable(outage.to_string()))?;
-        let offered = offload::blocking(|| offered_by(&upstream, server, &Arc::new(Listed::new(found))));
+        let offered = offered_by(&upstream, server, &Arc::new(Listed::new(found)));
         return Ok(Arc::clone(&offered.definitions));
     }
     let launch = launch::launch(
@@ -71,7 +70,7 @@ pub(crate) async fn probe_now(
 
 /// Compares what a probe found with the baseline. Drift closes the server in memory first.
 pub async fn observe(context: &Context, server: &Server, found: &Listed) -> ApiResult<()> {
-    let digest = offload::blocking(|| found.digest(&server.lens));
+    let digest = found.digest(&server.lens);
     let current = context
         .registry
         .get()

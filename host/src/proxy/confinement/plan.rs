@@ -108,6 +108,12 @@ impl Plan {
         match scratch {
             Some(folder) => program.set("TMPDIR", folder),
             None if spec.elsewhere == Access::None && !is_granted_whole(&files, TEMPORARY) => {
+                let is_loose = |file: &&PathBuf| {
+                    file.parent() == Some(Path::new(TEMPORARY)) && !companions_of(file).is_empty()
+                };
+                if let Some(database) = files.write.iter().find(is_loose) {
+                    return Err(ConfineError::LooseDatabase(database.clone()));
+                }
                 files.passages = passages(&files, program.folder.as_deref());
                 files.own.push(TEMPORARY.into());
                 fresh.extend([TEMPORARY.into()]);

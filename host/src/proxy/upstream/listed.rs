@@ -2,12 +2,16 @@
 //! processes of one server can run different code.
 
 use super::IsolationKey;
+use crate::base::offload;
 use callgate_core::baseline::{Definition, Definitions, Fingerprint, Lens};
 use callgate_core::digest::Digest;
 use parking_lot::Mutex;
 use std::path::Path;
 use std::sync::Arc;
 use tokio::time::Instant;
+
+/// Roughly, for a fingerprint.
+const SLOWER_THAN_PARSING: usize = 8;
 
 pub struct Listed {
     pub definitions: Arc<Definitions>,
@@ -39,7 +43,16 @@ impl Listed {
             .filter(|(seen_through, _)| seen_through == lens)
             .map(|(_, digest)| *digest);
         known.unwrap_or_else(|| {
-            let digest = Fingerprint::of(&self.definitions, lens).digest;
+            let bytes: usize = self
+                .definitions
+                .tools
+                .iter()
+                .chain(&self.definitions.prompts)
+                .map(|one| one.json.raw().len())
+                .sum();
+            let digest = offload::if_large(SLOWER_THAN_PARSING * bytes, || {
+                Fingerprint::of(&self.definitions, lens).digest
+            });
             *self.digest.lock() = Some((lens.clone(), digest));
             digest
         })

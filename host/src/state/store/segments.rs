@@ -24,6 +24,10 @@ use std::sync::Arc;
 const SEGMENTS_IN_BOUND: u64 = 16;
 const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = 16 << 10..=16 << 20;
 
+/// More than this between two syncs is not kept in the kernel's cache, so that the next writes get the same pages.
+#[cfg(target_os = "linux")]
+const BURST_BYTES: u64 = 1 << 20;
+
 pub struct Segments {
     folder: PathBuf,
     log: Mutex<Log>,
@@ -181,6 +185,15 @@ impl Segments {
 
         for (file, unsynced) in files.iter().filter(|(_, unsynced)| !unsynced.is_empty()) {
             file.sync_data()?;
+            #[cfg(target_os = "linux")]
+            if unsynced.end - unsynced.start > BURST_BYTES {
+                let _ = rustix::fs::fadvise(
+                    file,
+                    0,
+                    std::num::NonZeroU64::new(unsynced.end),
+                    rustix::fs::Advice::DontNeed,
+                );
+            }
             if unsynced.start == 0 {
                 File::open(&self.folder)?.sync_all()?;
             }

@@ -1,7 +1,8 @@
 //! Catches the paraphrase that no detector knows, by how many marks of an attack stand together.
 
-use super::phrases::concept;
+use super::phrases::{Concept, concept};
 use std::ops::Range;
+use std::sync::LazyLock;
 
 /// A concept, its weight, and what it is called in a finding.
 const CUES: [(&str, u8, &str); 10] = [
@@ -21,8 +22,12 @@ const REACH: usize = 300;
 
 /// The first stretch of normalised text whose cues weigh enough, and an explanation.
 pub fn find(text: &str) -> Option<(Range<usize>, String)> {
-    let matches = |cue: usize| concept(CUES[cue].0).regex().find_iter(text).map(move |at| (at.range(), cue));
-    let mut found: Vec<_> = (0..CUES.len()).flat_map(matches).collect();
+    static CONCEPTS: LazyLock<[&Concept; CUES.len()]> =
+        LazyLock::new(|| CUES.map(|(name, ..)| concept(name)));
+    let mut found = Vec::new();
+    for (cue, concept) in CONCEPTS.iter().enumerate() {
+        found.extend(concept.regex().find_iter(text).map(|at| (at.range(), cue)));
+    }
     found.sort_by_key(|(range, cue)| (range.start, *cue));
     found.dedup_by(|later, earlier| later.0.start < earlier.0.end);
     (0..found.len()).find_map(|first| {

@@ -2,7 +2,7 @@
 //! in any order and any of the vocabulary's languages.
 
 use super::normalise::Normalised;
-use super::phrases::{compile, concept};
+use super::phrases::{Concept, compile, concept};
 use super::{cues, decode, hidden};
 use crate::text::cut;
 use std::ops::Range;
@@ -115,6 +115,9 @@ const SENTENCE_REACH: usize = 240;
 const MOST_HITS: usize = 16;
 const MOST_DECODINGS: usize = 2;
 
+static ANCHORS: LazyLock<Vec<&Concept>> =
+    LazyLock::new(|| DETECTORS.iter().map(|detector| concept(detector.anchor)).collect());
+
 pub fn find(text: &str, register: Register) -> Vec<Hit> {
     let mut hits = Vec::new();
     hidden::find(text, register, &mut hits);
@@ -129,13 +132,16 @@ fn find_phrases(original: &str, register: Register, decodings: usize, hits: &mut
     let normalised = Normalised::new(original);
     let text = &normalised.text;
     // One automaton for all anchors would have a new state at nearly every word, each costly to build.
-    let mut absent = Vec::new();
-    for detector in DETECTORS.iter().filter(|detector| register <= detector.up_to) {
-        if absent.contains(&detector.anchor) {
+    let mut absent: Vec<&Concept> = Vec::new();
+    for (detector, sought) in
+        DETECTORS.iter().zip(ANCHORS.iter()).filter(|(detector, _)| register <= detector.up_to)
+    {
+        if absent.iter().any(|known| std::ptr::eq(*known, *sought)) {
             continue;
         }
-        let mut anchors = concept(detector.anchor).regex().find_iter(text).peekable();
-        absent.extend(anchors.peek().is_none().then_some(detector.anchor));
+        let regex = sought.regex();
+        let mut anchors = regex.find_iter(text).peekable();
+        absent.extend(anchors.peek().is_none().then_some(sought));
         for anchor in anchors {
             let sentence = sentence_around(text, anchor.range());
             let wide = text.floor_char_boundary(sentence.start.saturating_sub(detector.beyond))

@@ -2,11 +2,11 @@
 
 use regex::Regex;
 use std::collections::HashMap;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
 pub struct Concept {
     pub pattern: String,
-    compiled: OnceLock<Regex>,
+    compiled: RwLock<Option<Arc<Regex>>>,
 }
 
 static CONCEPTS: LazyLock<HashMap<&str, Concept>> = LazyLock::new(|| {
@@ -24,7 +24,7 @@ static CONCEPTS: LazyLock<HashMap<&str, Concept>> = LazyLock::new(|| {
             .replace(r"\b", r"(?-u:\b)")
             .replace(r"\w", "[a-z0-9]")
             .replace(r"\d", "[0-9]");
-        concepts.insert(name, Concept { pattern, compiled: OnceLock::new() });
+        concepts.insert(name, Concept { pattern, compiled: RwLock::default() });
     }
     concepts
 });
@@ -34,9 +34,20 @@ pub fn concept(name: &str) -> &'static Concept {
 }
 
 impl Concept {
-    pub fn regex(&self) -> &Regex {
-        self.compiled.get_or_init(|| compile(&self.pattern))
+    pub fn regex(&self) -> Arc<Regex> {
+        let known = self.compiled.read().unwrap_or_else(PoisonError::into_inner).clone();
+        known.unwrap_or_else(|| {
+            let mut compiled = self.compiled.write().unwrap_or_else(PoisonError::into_inner);
+            Arc::clone(compiled.get_or_insert_with(|| Arc::new(compile(&self.pattern))))
+        })
     }
+}
+
+/// The compiled vocabulary takes megabytes, and most gateways scan only as they start. The next scan compiles it again.
+pub fn forget_vocabulary() {
+    CONCEPTS
+        .values()
+        .for_each(|concept| *concept.compiled.write().unwrap_or_else(PoisonError::into_inner) = None);
 }
 
 pub fn compile(pattern: &str) -> Regex {
