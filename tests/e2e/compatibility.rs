@@ -74,6 +74,29 @@ fn a_migration_of_events_that_is_cut_off_anywhere_goes_on_with_none_lost_or_doub
         home.write("callgate-data/events/0000000001.events", &segment[..cut]);
         assert_eq!(home.serve().items("events"), migrated);
     }
+    // A power loss can keep a later segment, and not an earlier one.
+    let home = released();
+    let last_frame = frames_in(&segment).rfind(|frame| frame[8] == 0x10).unwrap();
+    home.write("callgate-data/events/0000000002.events", last_frame);
+    assert_eq!(home.serve().items("events"), migrated);
+}
+
+/// Each is its payload's length, a checksum and the payload, which starts with its kind.
+fn frames_in(mut bytes: &[u8]) -> std::vec::IntoIter<&[u8]> {
+    let mut frames = Vec::new();
+    while let Some(length) = bytes.first_chunk() {
+        frames.push(bytes.split_off(..8 + u32::from_le_bytes(*length) as usize).unwrap());
+    }
+    frames.into_iter()
+}
+
+#[test]
+fn a_migration_of_events_that_cannot_be_written_says_why_and_succeeds_later() {
+    let home = released();
+    std::os::unix::fs::symlink("nowhere", home.path("callgate-data/events")).unwrap();
+    home.run(&["serve"]).failed("which needs as much free room as they take, and it is unchanged");
+    std::fs::remove_file(home.path("callgate-data/events")).unwrap();
+    assert_eq!(home.serve().items("events"), released().serve().items("events"));
 }
 
 #[test]

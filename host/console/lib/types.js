@@ -152,6 +152,7 @@
  * }} Difference
  * @typedef {{
  *   replayed: number, changed: number, differences: Difference[], skipped: Record<string, number>,
+ *   broken_triggers: { policy: string, count: number, cause: string, example: string }[],
  * }} Replay
  * @typedef {{ tool: string, status: "covered" | "gap", rules: string[], calls: number }} Tool
  */

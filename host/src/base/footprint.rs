@@ -30,9 +30,25 @@ fn unmap_program() {
     {
         let start = base + header.p_vaddr as usize;
         let whole_pages = start.next_multiple_of(page)..(start + header.p_filesz as usize) / page * page;
-        // SAFETY: these pages were never writable, so they read the same once they are mapped again.
+        if !is_mapped_from_program(whole_pages.start) {
+            continue;
+        }
+        // SAFETY: these pages are the file's and were never writable, so they read the same once they are mapped again.
         unsafe {
             libc::madvise(whole_pages.start as *mut libc::c_void, whole_pages.len(), libc::MADV_DONTNEED)
         };
     }
+}
+
+/// Not so in a binary that unpacks itself.
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+fn is_mapped_from_program(address: usize) -> bool {
+    let Ok(program) = std::fs::read_link("/proc/self/exe") else { return false };
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+    let range_of = |line: &str| {
+        let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+        Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
+    };
+    let own = maps.lines().filter(|line| line.ends_with(&*program.to_string_lossy()));
+    own.filter_map(range_of).any(|range| range.contains(&address))
 }

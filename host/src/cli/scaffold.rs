@@ -18,8 +18,14 @@ macro_rules! embedded {
 type Files = &'static [(&'static str, &'static str)];
 
 const WIT: Files = embedded!("": "wit/policy.wit", "wit/1.1/additions.wit");
+/// Other languages' tools build for one world, and find the packages that it joins under `deps`.
+const JOINED_WIT: Files = &[
+    ("wit/policy.wit", include_str!("../../templates/worlds.wit")),
+    ("wit/deps/policy-1.0/policy.wit", WIT[0].1),
+    ("wit/deps/policy-1.1/additions.wit", WIT[1].1),
+];
 const SDK: Files = embedded!("": "guest-sdk/Cargo.toml", "guest-sdk/src/lib.rs", "guest-sdk/src/call.rs", "guest-sdk/src/component.rs",
-    "guest-sdk/src/decision.rs", "guest-sdk/src/json.rs", "guest-sdk/src/setup.rs", "guest-sdk/src/testing.rs");
+    "guest-sdk/src/decision.rs", "guest-sdk/src/json.rs", "guest-sdk/src/setup.rs", "guest-sdk/src/testing.rs", "guest-sdk/src/triggers.rs");
 const COMMON: Files = embedded!("policies/examples/": "settings.yaml", "tests.yaml");
 const RUST: Files = embedded!("policies/examples/rust/": "src/lib.rs");
 const PYTHON: Files = embedded!("policies/examples/python/": "app.py");
@@ -194,8 +200,8 @@ fn run(command: &mut Command, folder: &Path, how_to_install: &str) -> Result<Str
 }
 
 fn vendor(folder: &Path) -> Result<()> {
-    let sdk = if folder.join("Cargo.toml").exists() { SDK } else { &[] };
-    WIT.iter().chain(sdk).try_for_each(|(path, text)| write(&folder.join(VENDORED).join(path), text))
+    let files = if folder.join("Cargo.toml").exists() { [WIT, SDK].concat() } else { JOINED_WIT.to_vec() };
+    files.iter().try_for_each(|(path, text)| write(&folder.join(VENDORED).join(path), text))
 }
 
 /// Leaves a file alone if it is current, so that cargo does not rebuild it.

@@ -29,6 +29,7 @@ use parking_lot::Mutex;
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 use tokio::sync::Semaphore;
 pub use triggers::standing_answers;
 
@@ -43,7 +44,9 @@ mod wit {
 pub const MOST_MODULE_BYTES: usize = 64 << 20;
 /// Evaluations that run off the call path at once, of all policies together.
 const POOL_THREADS: Allowance = Allowance { total: 16, share: 4 };
-const OPTIMISE_AFTER: std::time::Duration = std::time::Duration::from_millis(500);
+/// The start itself comes first. Each failure makes the next wait this much longer.
+const OPTIMISE_AFTER: Duration = Duration::from_millis(500);
+const OPTIMISE_BACKOFF: u32 = 8;
 
 pub struct Sandbox {
     /// The `callgate` binary, which prepares policies as a child.
@@ -147,18 +150,28 @@ impl Sandbox {
         let program = self.program.clone();
         let turns = Arc::clone(&self.optimising);
         async move {
-            // The start itself comes first.
-            tokio::time::sleep(OPTIMISE_AFTER).await;
-            let artifact = job.artifact(&pool.engine, &program, &component, &turns).await;
-            let lanes =
-                artifact.and_then(|artifact| Ok(offload::blocking(|| Lanes::pooled(&pool, &artifact.code))?));
-            match (lanes, guest.upgrade()) {
-                (Ok(lanes), Some(guest)) => {
-                    guest.run_on(lanes);
-                    crate::base::footprint::release_freed();
+            for wait in std::iter::successors(Some(OPTIMISE_AFTER), |wait| wait.checked_mul(OPTIMISE_BACKOFF))
+            {
+                tokio::time::sleep(wait).await;
+                let _turn = turns.acquire().await;
+                if guest.strong_count() == 0 {
+                    return;
                 }
-                (Err(fault), Some(_)) => tracing::warn!("a policy keeps its slower code: {fault}"),
-                (_, None) => {}
+                let lanes = async {
+                    let artifact =
+                        job.artifact(&pool.engine, &program, &component, &Semaphore::new(1)).await?;
+                    Ok::<_, Fault>(offload::blocking(|| Lanes::pooled(&pool, &artifact.code))?)
+                };
+                match (lanes.await, guest.upgrade()) {
+                    (Ok(lanes), Some(guest)) => {
+                        guest.run_on(lanes);
+                        return crate::base::footprint::release_freed();
+                    }
+                    (Err(fault), Some(_)) => {
+                        tracing::warn!("a policy keeps its slower code for now: {fault}")
+                    }
+                    (_, None) => return,
+                }
             }
         }
     }

@@ -4,7 +4,7 @@
 mod event;
 mod outbox;
 
-use crate::state::store::{Amount, Ending, EventHead, Segments, Store, StoreError, StoreResult, frames};
+use crate::state::store::{Amount, Ending, Segments, Store, StoreError, StoreResult, frames};
 pub use event::{Context, Detail, Event, EventKind, Judged, Shadowed};
 use outbox::Outbox;
 use parking_lot::Mutex;
@@ -197,5 +197,3 @@ impl Journal {
         }
     }
 }
-
-type Head<'a> = EventHead<&'a str>;

@@ -95,6 +95,8 @@ pub struct Store {
     changes: watch::Sender<u64>,
     /// The latest write failed or, with replicas, the latest contact of any kind.
     failing: AtomicBool,
+    /// The latest try to make the segments durable failed.
+    unsettled: AtomicBool,
     /// With replicas: when the state was last known to be current, and for how long that is enough.
     confirmed: Option<(parking_lot::RwLock<Instant>, Duration)>,
 }
@@ -132,10 +134,12 @@ impl Store {
             writer: Arc::default(),
             polling: Mutex::default(),
             failing: AtomicBool::new(false),
+            unsettled: AtomicBool::new(false),
             confirmed: max_staleness.map(|most| (Instant::now().into(), most)),
         });
-        migration::migrate(&store).await?;
+        // First what may fail for lack of room, while the earlier release can still open the store.
         store.backend.migrate_events().await?;
+        migration::migrate(&store).await?;
         Ok(store)
     }
 
@@ -157,7 +161,7 @@ impl Store {
     pub fn is_failing(&self) -> bool {
         match &self.confirmed {
             Some((at, max_staleness)) => at.read().elapsed() > *max_staleness,
-            None => self.failing.load(Ordering::Relaxed),
+            None => self.failing.load(Ordering::Relaxed) || self.unsettled.load(Ordering::Relaxed),
         }
     }
 
@@ -249,9 +253,10 @@ impl Store {
         self.backend.segments()
     }
 
-    /// Its success says nothing of whether records can be written.
     pub(super) async fn settle(&self) -> StoreResult<()> {
-        self.backend.settle().await.or_else(|error| self.note(Err(error)))
+        let settled = self.backend.settle().await;
+        self.unsettled.store(settled.is_err(), Ordering::Relaxed);
+        settled
     }
 
     pub async fn progress(&self) -> StoreResult<Progress> {

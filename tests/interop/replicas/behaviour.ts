@@ -110,7 +110,6 @@ async function retentionByAge(t: TestContext, newStore: NewStore) {
 }
 
 async function retentionBySize(t: TestContext, newStore: NewStore) {
-  // redb drops up to 256 KiB at a time, so the bound is well above that.
   const [count, size, most] = [160, 8000, 800_000];
   const { gateway, key } = await setUp(t, newStore, { events: { max_size: `${most}B` } });
   const padding = "x ".repeat(size / 2);

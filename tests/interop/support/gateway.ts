@@ -14,7 +14,7 @@ const READY_TIMEOUT_MS = 90_000;
 const STOP_TIMEOUT_MS = 30_000;
 
 // Cached policies are authenticated with this key, so a fixed one lets runs share the cache.
-const ENV = { CALLGATE_SECRET_KEY: "0123456789abcdef".repeat(4) };
+export const ENV = { CALLGATE_SECRET_KEY: "0123456789abcdef".repeat(4) };
 
 export interface Gateway {
   url: string;

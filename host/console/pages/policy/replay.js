@@ -7,7 +7,7 @@ import { fill, h } from "../../lib/dom.js";
 import { counted, number } from "../../lib/format.js";
 import { button, refusalSlot } from "../../ui/actions.js";
 import { stateBadge } from "../../ui/badges.js";
-import { card, code, link, padded } from "../../ui/blocks.js";
+import { card, code, link, notice, padded } from "../../ui/blocks.js";
 import { select } from "../../ui/forms.js";
 import { table } from "../../ui/table.js";
 
@@ -54,7 +54,7 @@ export function replayCard(judge) {
 }
 
 /** @param {Replay} report */
-export function differencesView({ replayed, changed, differences, skipped }) {
+export function differencesView({ replayed, changed, differences, skipped, broken_triggers }) {
   const leftOut = Object.entries(SKIPPED)
     .filter(([cause]) => skipped[cause])
     .map(([cause, words]) => `${number(skipped[cause] ?? 0)} ${words}`);
@@ -68,6 +68,14 @@ export function differencesView({ replayed, changed, differences, skipped }) {
       "padded",
       h("strong", {}, finding),
       leftOut.length > 0 && h("p", "hint", `Left out: ${leftOut.join(", ")}.`),
+      broken_triggers.map(({ policy, count, cause, example }) =>
+        notice(
+          "danger",
+          `Policy ${policy} is wrong about ${counted(count, "call")}`,
+          cause,
+          link("Example", "events", example),
+        ),
+      ),
     ),
     differences.length > 0 &&
       table(

@@ -1,5 +1,5 @@
 //! One call before a [`Screen`]. It learns each thing when a condition first needs it, and its work is
-//! bounded by the size of the call.
+//! bounded by the size of the call and the number of conditions.
 
 use super::pattern::Pattern;
 use super::screen::{Link, Screen, WORDS_PER_SIEVE};
@@ -220,7 +220,8 @@ fn keys_of_strings(walk: &Walk) -> Vec<&str> {
 /// Whether a JSON number is above a bound, or with a `sign` of -1, below it.
 fn exceeds(written: &str, sign: f64, bound: f64) -> Truth {
     let is_ordinary = |number: &f64| *number == 0.0 || (1e-100..1e100).contains(&number.abs());
-    let number = written.parse().ok().filter(is_ordinary).filter(|_| written.len() <= MOST_NUMBER_BYTES);
+    let short = Some(written).filter(|written| written.len() <= MOST_NUMBER_BYTES);
+    let number = short.and_then(|short| short.parse().ok()).filter(is_ordinary);
     let Some(number) = number else { return Truth::Unknown };
     let is_small_integer = written.len() <= f64::DIGITS as usize && !written.contains(['.', 'e', 'E']);
     match is_small_integer || (number - bound).abs() > TOLERANCE * number.abs().max(bound.abs()) {

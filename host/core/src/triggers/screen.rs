@@ -12,6 +12,8 @@ use std::sync::Arc;
 pub(super) const WORDS_PER_SIEVE: usize = 64;
 /// A pattern with a word past these is always in doubt.
 const MOST_WORDS: usize = 8 * WORDS_PER_SIEVE;
+/// What one policy's globs may read of a tool's name, all together.
+const TOOL_STEPS: usize = 500_000;
 
 pub struct Screen {
     policies: Vec<(Arc<Triggers>, Vec<Candidate>)>,
@@ -45,9 +47,11 @@ impl Screen {
         let mut joined = Vec::new();
         for (triggers, tool) in policies {
             let mut candidates = Vec::new();
+            let mut steps = TOOL_STEPS;
             for (index, trigger) in triggers.list.iter().enumerate() {
-                let is_for_tool =
-                    tool.as_ref().map_or(Truth::No, |tool| is_for(&triggers, trigger, tool.as_ref()));
+                let is_for_tool = tool
+                    .as_ref()
+                    .map_or(Truth::No, |tool| is_for(&triggers, trigger, tool.as_ref(), &mut steps));
                 if is_for_tool == Truth::No {
                     continue;
                 }
@@ -76,10 +80,11 @@ impl Screen {
         self.policies.len()
     }
 
-    /// Roughly how much memory it takes, counted in triggers.
+    /// Roughly how much memory it takes, counted in triggers and conditions.
     pub fn weight(&self) -> usize {
-        let candidates: usize = self.policies.iter().map(|(_, candidates)| 1 + candidates.len()).sum();
-        candidates + WORDS_PER_SIEVE * self.sieves.len()
+        let candidates = self.policies.iter().flat_map(|(_, candidates)| candidates);
+        let parts: usize = candidates.map(|candidate| 1 + candidate.links.len()).sum();
+        self.policies.len() + parts + WORDS_PER_SIEVE * self.sieves.len()
     }
 
     /// For each policy in turn, its answer if it need not run.
@@ -106,9 +111,8 @@ impl Screen {
     }
 }
 
-fn is_for(triggers: &Triggers, trigger: &Trigger, tool: &str) -> Truth {
-    let mut unlimited = usize::MAX;
-    let mut matches = |id: &PatternId| triggers.pattern(*id).search_whole(tool, &mut unlimited);
+fn is_for(triggers: &Triggers, trigger: &Trigger, tool: &str, steps: &mut usize) -> Truth {
+    let mut matches = |id: &PatternId| triggers.pattern(*id).search_whole(tool, steps);
     let truths = trigger.conditions.iter().map(|condition| match condition {
         Condition::Tool(globs) => Truth::of_any(globs.iter().map(&mut matches)),
         _ => Truth::Yes,

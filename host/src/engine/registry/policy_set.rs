@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 /// Callers choose the names of unregistered tools, so past this weight all screens are forgotten.
-const MOST_WEIGHT: usize = 200_000;
+const MOST_WEIGHT: usize = 400_000;
 
 #[derive(Default)]
 pub struct PolicySet {

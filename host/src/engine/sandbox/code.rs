@@ -1,4 +1,4 @@
-//! Native code on its way into the engine: the only `unsafe` of the host.
+//! Native code on its way into the engine.
 #![expect(unsafe_code, reason = "wasmtime cannot check native code")]
 
 use std::fs::File;

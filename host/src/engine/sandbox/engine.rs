@@ -14,7 +14,8 @@ use wasmtime::{
 const WARM_SLOTS: usize = 48;
 /// What one pool may reserve where address space is scarce.
 const COMPACT_POOL_BYTES: u64 = 6 << 30;
-const TABLES_EACH: u32 = 4;
+const TABLES_PER_MODULE: u32 = 4;
+const TABLES_EACH: u32 = 4 * TABLES_PER_MODULE;
 /// With pagemap scan, up to this much of the pages that a call wrote is restored in place.
 const KEEP_DIRTY: usize = 2 << 20;
 /// Without it, this much is copied after each call, which beats the page faults of a new mapping.
@@ -91,8 +92,8 @@ impl Pool {
             .total_tables(slots * TABLES_EACH)
             .total_stacks(POOL_THREADS.total as u32)
             .max_memories_per_component(1)
-            .max_tables_per_module(TABLES_EACH)
-            .max_tables_per_component(4 * TABLES_EACH)
+            .max_tables_per_module(TABLES_PER_MODULE)
+            .max_tables_per_component(TABLES_EACH)
             .max_core_instances_per_component(256)
             .max_component_instance_size(8 << 20)
             .max_memory_size(PolicyLimits::MOST_MEMORY.0.min(slot_size.0 as usize))

@@ -15,15 +15,21 @@ mod bindings {
 }
 use bindings::callgate::policy::triggers as wit;
 
-/// Later ones are left out, which only makes the policy run more often.
-const MOST_TRIGGERS: usize = 20_000;
+/// Triggers run outside the sandbox, so this bounds their work. Later ones are left out, and the policy runs instead.
+const MOST_PARTS: usize = 50_000;
+/// This much of a pointer, or of the strings of a `one-of`, counts as one more part.
+const POINTER_BYTES_PER_PART: usize = 16;
+const STRING_BYTES_PER_PART: usize = 256;
 const FUEL_PER_CONDITION: usize = 2000;
 /// A larger call always goes to the policies, where it takes its turn with other callers' calls.
 const MOST_SCREENED_BYTES: usize = 1 << 20;
 
 /// What `configure` has declared so far.
 #[derive(Default)]
-pub struct Declared(Vec<(Vec<wit::Condition>, Option<wit::Answer>)>);
+pub struct Declared {
+    list: Vec<(Vec<wit::Condition>, Option<wit::Answer>)>,
+    parts: usize,
+}
 
 pub fn link(mut interface: LinkerInstance<Host>) -> Result<()> {
     interface.func_wrap(
@@ -31,23 +37,42 @@ pub fn link(mut interface: LinkerInstance<Host>) -> Result<()> {
         |mut context: Context, trigger: (Vec<wit::Condition>, Option<wit::Answer>)| {
             charge(&mut context, FUEL_PER_CONDITION * trigger.0.len())?;
             let declared = context.data_mut().declared.as_mut();
-            let Declared(list) =
-                declared.ok_or_else(|| wasmtime::format_err!("only `configure` may declare triggers"))?;
-            list.extend((list.len() < MOST_TRIGGERS).then_some(trigger));
+            declared
+                .ok_or_else(|| wasmtime::format_err!("only `configure` may declare triggers"))?
+                .add(trigger);
             Ok(())
         },
     )
 }
 
 impl Declared {
+    fn add(&mut self, trigger: (Vec<wit::Condition>, Option<wit::Answer>)) {
+        self.parts += 1 + trigger.0.iter().map(parts_of).sum::<usize>();
+        if self.parts <= MOST_PARTS {
+            self.list.push(trigger);
+        }
+    }
+
     /// With a warning for each pattern that cannot be read.
     pub fn compile(self) -> (Triggers, Vec<String>) {
         let mut compiler = Compiler::default();
-        for (conditions, answer) in self.0 {
+        for (conditions, answer) in self.list {
             let conditions = conditions.into_iter().map(|own| condition(own, &mut compiler)).collect();
             compiler.push(Trigger { conditions, answer: answer.map(standing_answer) });
         }
         compiler.finish()
+    }
+}
+
+fn parts_of(condition: &wit::Condition) -> usize {
+    match condition {
+        wit::Condition::Tool(globs) => globs.len().max(1),
+        wit::Condition::Value(wit::ValueTest { pointer, check, .. }) => {
+            let strings = if let wit::Check::OneOf(strings) = check { &strings[..] } else { &[] };
+            let string_bytes: usize = strings.iter().map(|string| size_of_val(string) + string.len()).sum();
+            1 + pointer.len() / POINTER_BYTES_PER_PART + string_bytes / STRING_BYTES_PER_PART
+        }
+        _ => 1,
     }
 }
 
@@ -127,4 +152,12 @@ pub fn held_to(promised: &StandingAnswer, mut run: Run<Answer>) -> Run<Answer> {
 fn describe(verdict: Verdict, reason: &str, rule: Option<&str>) -> String {
     let rule = rule.map_or(String::new(), |rule| format!(" by rule `{rule}`"));
     format!("{} ({:?}){rule}", verdict.name(), callgate_core::text::cut(reason, 120))
+}
+
+#[test]
+fn a_trigger_past_the_limit_is_left_out_with_all_after_it() {
+    let globs = |count: usize| (vec![wit::Condition::Tool(vec!["a.*".into(); count])], None);
+    let mut declared = Declared::default();
+    [30_000, 30_000, 1].into_iter().for_each(|count| declared.add(globs(count)));
+    assert_eq!(declared.list.len(), 1);
 }

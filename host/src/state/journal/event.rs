@@ -1,7 +1,7 @@
 //! What an event holds beyond its head. All of it is sealed, since reasons and arguments can hold secrets.
 
-use super::Head;
 use crate::base::seal::Key;
+use crate::state::store::frames::Head;
 use crate::state::store::{StoreError, StoreResult};
 use callgate_core::verdict::{PolicyFinding, Source, Verdict};
 use schemars::JsonSchema;

@@ -103,9 +103,7 @@ impl Embedded {
             }
             done
         };
-        tokio::task::spawn_blocking(run)
-            .await
-            .unwrap_or_else(|error| Err(StoreError::Damaged(error.to_string())))
+        off_runtime(run).await
     }
 
     async fn read<T: Send + 'static>(
@@ -129,6 +127,12 @@ impl Embedded {
         let segments = Arc::clone(&self.segments);
         self.with(move |database| job(&segments, database)).await
     }
+}
+
+async fn off_runtime<T: Send + 'static>(
+    job: impl FnOnce() -> StoreResult<T> + Send + 'static,
+) -> StoreResult<T> {
+    tokio::task::spawn_blocking(job).await.unwrap_or_else(|error| Err(StoreError::Damaged(error.to_string())))
 }
 
 fn commit(database: &Database, job: impl FnOnce(&WriteTransaction) -> StoreResult<()>) -> StoreResult<()> {
@@ -309,15 +313,11 @@ impl Backend for Embedded {
     }
 
     async fn migrate_events(&self) -> StoreResult<()> {
-        let moving = self.with_segments(|segments, database| {
-            migration::move_events(database, segments, &keeper(database))
-        });
-        if moving.await?
-            && let Some(database) = &mut *self.database.write()
-        {
-            database.compact(redb::CompactionMode::Balanced)?;
-        }
-        Ok(())
+        let Self { database, segments, .. } = self.clone();
+        off_runtime(move || {
+            database.write().as_mut().map_or(Ok(()), |database| migration::move_events(database, &segments))
+        })
+        .await
     }
 
     fn segments(&self) -> Option<&Arc<Segments>> {
@@ -330,7 +330,8 @@ impl Backend for Embedded {
     }
 
     async fn events(&self, query: EventQuery) -> StoreResult<Vec<StoredEvent>> {
-        self.with_segments(move |segments, _| segments.search(&query)).await
+        let segments = Arc::clone(&self.segments);
+        off_runtime(move || segments.search(&query)).await
     }
 
     async fn amounts(&self, counters: Option<&[String]>) -> StoreResult<Vec<Amount>> {

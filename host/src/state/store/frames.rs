@@ -14,7 +14,7 @@ const EVENT: u8 = 0x10;
 const ENDING: u8 = 0x11;
 const AMOUNT: u8 = 0x12;
 
-type Head<'a> = EventHead<&'a str>;
+pub type Head<'a> = EventHead<&'a str>;
 
 pub enum Frame<'a> {
     /// `sealed` is where its body lies, from the start of the frame.

@@ -1,4 +1,4 @@
-//! The local event store: numbered files that calls append their frames to, and that are never written twice.
+//! The local event store: numbered files that calls append their frames to.
 //!
 //! The newest have their index in memory. Once a segment is full and durable, its index goes into a file
 //! beside it. Retention deletes whole segments.
@@ -37,6 +37,7 @@ pub struct Segments {
     shortening: RwLock<()>,
 }
 
+#[derive(Default)]
 struct Log {
     /// Oldest first, and all before the open ones.
     closed: VecDeque<Arc<Closed>>,
@@ -64,18 +65,9 @@ struct Open {
 pub type Keep<'a> = &'a dyn Fn(&[Amount], u64) -> StoreResult<()>;
 
 impl Segments {
-    /// Writes nothing. A segment that has no good index is read whole.
+    /// Writes nothing. A segment that has no good index is read whole, and so are those after it.
     pub fn open(folder: &Path) -> StoreResult<Self> {
-        let mut log = Log {
-            closed: VecDeque::new(),
-            open: VecDeque::new(),
-            closed_bytes: 0,
-            most_bytes: u64::MAX,
-            last_number: 0,
-            last_event: 0,
-            last_durable: 0,
-            amounts: Vec::new(),
-        };
+        let mut log = Log { most_bytes: u64::MAX, ..Log::default() };
         for (number, path) in index::segments_in(folder)? {
             log.last_number = number;
             if let Some(closed) = Closed::read(&path).filter(|_| log.open.is_empty()) {
@@ -139,12 +131,20 @@ impl Segments {
             let is_too_old = open.index.times().is_some_and(|times| retention::is_due(&times, &expiry));
             open.takes_more &= !is_too_old && open.index.bytes() < segment_bytes_within(most_bytes);
         }
+        retention::remove_copy(self);
         // On a full disk nothing can be closed until something has been deleted.
         let _ = retention::trim(self, most_bytes, expiry.clone());
-        self.sync_and_close(keep)?;
-        retention::trim(self, most_bytes, expiry)?;
+        let trimmed = self.sync_and_close(keep).and_then(|()| retention::trim(self, most_bytes, expiry));
         self.log.lock().most_bytes = most_bytes;
-        Ok(())
+        trimmed
+    }
+
+    /// Deletes every segment, and numbers them anew.
+    pub fn clear(&self) -> StoreResult<()> {
+        let _turn = self.settling.lock();
+        let mut log = self.log.lock();
+        *log = Log { most_bytes: log.most_bytes, ..Log::default() };
+        index::segments_in(&self.folder)?.iter().try_for_each(|(_, path)| index::delete(path))
     }
 
     pub fn search(&self, query: &EventQuery) -> StoreResult<Vec<StoredEvent>> {

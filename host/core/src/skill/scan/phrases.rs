@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
 pub struct Concept {
-    pub pattern: String,
+    pattern: String,
     compiled: RwLock<Option<Arc<Regex>>>,
 }
 

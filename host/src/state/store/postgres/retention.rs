@@ -19,6 +19,7 @@ pub struct Retention {
     unvacuumed_bytes: u64,
     /// The table's size after it was last rewritten. Open snapshots can keep it from shrinking.
     rewritten_bytes: u64,
+    most_bytes: u64,
 }
 
 struct Usage {
@@ -29,6 +30,9 @@ struct Usage {
 
 impl Retention {
     pub async fn trim(&mut self, client: &Client, oldest: Millis, most_bytes: u64) -> StoreResult<()> {
+        if std::mem::replace(&mut self.most_bytes, most_bytes) > most_bytes {
+            self.rewritten_bytes = 0;
+        }
         let before = usage(client).await?;
         let mut now = Usage { ..before };
         while (now.oldest_time < oldest || now.live_bytes > most_bytes)

@@ -14,7 +14,6 @@ use std::sync::Arc;
 const GRACE_PARTS: u64 = 32;
 /// What is kept free, so that calls seldom have to wait for a file to be deleted.
 const SPARE_SEGMENTS: u64 = 2;
-/// One name for all, so that a copy which is cut off does not stay for long.
 const COPY_NAME: &str = "shortened.tmp";
 
 /// Events before its end are due, and none before its start may stay.
@@ -58,11 +57,27 @@ pub fn trim(segments: &Segments, most_bytes: u64, expiry: Expiry) -> StoreResult
         }
         drop(log);
         let dropped_bytes = if surplus > 0 { surplus + segment_bytes } else { 0 };
-        // Times need not rise, so a second look could find as much due as the first.
-        if !shorten(segments, &oldest, dropped_bytes, expiry.end)? {
-            return Ok(());
+        match shorten(segments, &oldest, dropped_bytes, expiry.end) {
+            Ok(true) => {}
+            // Times need not rise, so a second look could find as much due as the first.
+            Ok(false) => return Ok(()),
+            // As on a full disk. The bound on size matters more than that on age, which will drop it whole.
+            Err(error) => {
+                remove_copy(segments);
+                tracing::warn!("{} cannot be shortened: {error}", oldest.path.display());
+                if surplus == 0 {
+                    return Ok(());
+                }
+                replace(segments, &oldest, None)?;
+                index::delete(&oldest.path)?;
+            }
         }
     }
+}
+
+/// What is left of one that was cut off.
+pub fn remove_copy(segments: &Segments) {
+    let _ = std::fs::remove_file(segments.folder.join(COPY_NAME));
 }
 
 /// Replaces the oldest segment with a copy that lacks its first bytes and its expired events. Says whether it did.
@@ -86,8 +101,8 @@ fn shorten(
     let copy_path = segments.folder.join(COPY_NAME);
     let mut copy = File::options().write(true).create(true).truncate(true).mode(0o600).open(&copy_path)?;
     original.seek(SeekFrom::Start(start))?;
-    let copied = std::io::copy(&mut original, &mut copy).and_then(|_| copy.sync_data());
-    copied.inspect_err(|_| _ = std::fs::remove_file(&copy_path))?;
+    std::io::copy(&mut original, &mut copy)?;
+    copy.sync_data()?;
     // What is left of the dropped events' endings is of no use.
     let mut shortened = Index::of_file(&copy_path, &mut Vec::new())?;
     shortened.late_endings.clear();

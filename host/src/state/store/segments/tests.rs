@@ -114,6 +114,27 @@ fn old_events_leave_the_disk_and_newer_ones_of_their_segment_stay() {
 }
 
 #[test]
+fn a_segment_that_cannot_be_copied_stays_for_its_age_and_goes_whole_for_the_bound() {
+    let folder = tempfile::tempdir().unwrap();
+    let segments = filled(folder.path(), u64::MAX, 5000);
+    std::fs::create_dir(folder.path().join("shortened.tmp")).unwrap();
+    segments.expire(1000, 100, u64::MAX, NOTHING_TO_KEEP).unwrap();
+    assert_eq!(sequences(&segments).len(), 5000);
+    segments.expire(0, FOREVER, 1 << 20, NOTHING_TO_KEEP).unwrap();
+    segments.append(&[event(5001, 10)]).unwrap();
+    segments.settle(NOTHING_TO_KEEP).unwrap();
+    assert_eq!(sequences(&segments), [5001]);
+}
+
+#[test]
+fn a_copy_that_was_cut_off_does_not_stay() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("shortened.tmp"), event(1, 1000)).unwrap();
+    filled(folder.path(), u64::MAX, 0);
+    assert_eq!(on_disk(folder.path()), 0);
+}
+
+#[test]
 fn an_index_that_is_lost_or_damaged_anywhere_loses_no_event() {
     let mut rng = fastrand::Rng::with_seed(6);
     for round in 0..20 {
