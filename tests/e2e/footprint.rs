@@ -127,14 +127,14 @@ fn two_thousand_regexes_that_ignore_case_load_and_a_lack_of_fuel_names_its_setti
         .failed("limits.configure_fuel");
     let gateway = with_rules(rules, "").serve();
     let long = "Des mots, et même des accents. ".repeat(500);
-    for (text, rule) in [
-        ("INTERNAL Project 1998X", json!("r1998")),
-        ("é CodeName-1999", json!("r1999")),
-        ("account 7", json!(null)),
+    for (text, reason) in [
+        ("INTERNAL Project 1998X", "matched `r1998`"),
+        ("é CodeName-1999", "matched `r1999`"),
+        ("account 7", "no rule matched"),
     ] {
         let answer =
             gateway.evaluate(json!({ "tool": "a.b", "arguments": { "text": format!("{long}{text}") } }));
-        assert!(answer["rule"] == rule && !answer["reason"].to_string().contains("failed"), "{answer}");
+        assert_eq!(answer["reason"], reason);
     }
 }
 

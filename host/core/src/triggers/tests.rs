@@ -121,9 +121,12 @@ fn a_value_of_another_type_or_behind_a_list_or_too_near_its_bound_is_in_doubt() 
 #[test]
 fn a_pattern_that_is_unreadable_too_large_or_too_slow_leaves_the_call_to_the_policy() {
     let long = json!(["ab".repeat(50_000)]).to_string();
-    for (source, arguments) in
-        [("(", "[1]"), ("[ab]*a[ab]{40}c", "[1]"), ("[a-z]*[0-9]", &long), ("abab.*c", &long)]
-    {
+    for (source, arguments) in [
+        ("(", "[1]"),
+        ("[ab]*a[ab]{40}c", r#"["aaaaaaaabbbbbbbb"]"#),
+        ("[a-z]*[0-9]", &long),
+        ("abab.*c", &long),
+    ] {
         let screen = screen_of(|compiler| Condition::Text {
             pattern: compiler.regex(source, Search::Text),
             within: None,
