@@ -127,6 +127,10 @@ impl Runtime {
         }
         let _ = self.context.reach.store_pending().await;
         self.context.pipeline.journal.flush().await?;
+        if self.context.store.shared().is_none() {
+            // That also notes the latest event's number, which then is not used again if a segment is lost.
+            let _ = chores::drop_old_events(self).await;
+        }
         let last_words = async { tokio::join!(sink::feed_sink(self), chores::send_spans(self)) };
         let _ = tokio::time::timeout(LAST_WORDS, last_words).await;
         Ok(())

@@ -42,6 +42,37 @@ fn a_burst_never_takes_the_events_past_their_bound_and_a_lower_bound_frees_the_d
 }
 
 #[test]
+fn damage_to_a_segment_costs_only_its_own_events_and_no_id_is_used_again() {
+    let mut gateway = Gateway::start("events.max_size = '1MiB'");
+    let call = json!({ "tool": "a.b", "arguments": { "text": "word ".repeat(1000) } });
+    let send =
+        |gateway: &Gateway, count: usize| (0..count).for_each(|_| drop(gateway.evaluate(call.clone())));
+    let newest = |gateway: &Gateway| gateway.items("events?limit=1")[0]["id"].as_str().unwrap().to_owned();
+    send(&gateway, 20);
+    newest(&gateway);
+    gateway.kill();
+    for segment in ["0000000001", "0000000002"] {
+        let path = gateway.home.path(&format!("callgate-data/events/{segment}.events"));
+        let mut bytes = std::fs::read(&path).unwrap();
+        bytes[8000..8016].fill(0);
+        std::fs::write(path, bytes).unwrap();
+    }
+    gateway.restart();
+    send(&gateway, 1);
+    let events = gateway.items("events");
+    let damaged = events.iter().filter(|event| event["reason"] == "this event is damaged on disk");
+    assert!(events.len() == 20 && damaged.count() == 1 && newest(&gateway).ends_with("-21"));
+    assert_eq!(gateway.post("replay", json!({}))["skipped"]["damaged"], 1);
+
+    std::fs::remove_dir_all(gateway.home.path("callgate-data/events")).unwrap();
+    send(&gateway, 2);
+    assert!(newest(&gateway).ends_with("-23"));
+    gateway.kill();
+    gateway.restart();
+    assert!(newest(&gateway).ends_with("-23"));
+}
+
+#[test]
 fn sixteen_gib_of_address_space_are_enough_and_too_little_is_named() {
     let probe = format!("[policies.probe]\nmodule = {PROBE_POLICY:?}\ngrants = ['state', 'results']\n");
     let off = "[policies.rules]\nenabled = false\n[policies.guardrails]\nenabled = false\n";

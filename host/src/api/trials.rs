@@ -127,6 +127,9 @@ pub struct Skipped {
     pub needs_state: u64,
     /// The host refused them before any policy was asked.
     pub not_judged: u64,
+    /// Their events cannot be read.
+    #[serde(default)]
+    pub damaged: u64,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

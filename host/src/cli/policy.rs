@@ -235,6 +235,9 @@ impl PolicyCommand {
                         "Not replayed: {} allowed and so never recorded (since the gateway started), {} truncated, {} needing state that was not read, {} refused before any policy.",
                         skipped.never_recorded, skipped.truncated, skipped.needs_state, skipped.not_judged
                     );
+                    if skipped.damaged > 0 {
+                        say!("{} events are damaged on disk.", skipped.damaged);
+                    }
                 });
             }
             Self::Tools => {

@@ -108,7 +108,7 @@ pub async fn follow_retention(runtime: &Runtime) {
     }
 }
 
-async fn drop_old_events(runtime: &Runtime) -> ApiResult<()> {
+pub(super) async fn drop_old_events(runtime: &Runtime) -> ApiResult<()> {
     let events = &runtime.context.config().events;
     if replicas::leads(runtime, |_| true) {
         runtime.context.store.expire(now(), events.max_age.millis(), events.max_size.0 as u64).await?;

@@ -16,6 +16,7 @@ const SKIPPED = {
   truncated: "with arguments too large to keep",
   needs_state: "needing a counter that was not read",
   not_judged: "refused before any policy was asked",
+  damaged: "damaged on disk",
 };
 
 /** @param {Judge} judge */

@@ -57,14 +57,11 @@ pub async fn events(context: &Context, filter: &EventFilter) -> ApiResult<Page<E
     let has_more = found.len() > query.limit;
     found.truncate(query.limit);
     let next = found.last().filter(|_| has_more).map(|last| last.sequence.to_string());
-    Ok(Page {
-        items: found.into_iter().map(|event| event_view(context, event)).collect::<ApiResult<_>>()?,
-        next,
-    })
+    Ok(Page { items: found.into_iter().map(|event| view_or_head(context, event)).collect(), next })
 }
 
 pub async fn event(context: &Context, id: &str) -> ApiResult<EventView> {
-    event_view(context, stored_event(context, id).await?)
+    Ok(view_or_head(context, stored_event(context, id).await?))
 }
 
 /// Newest first.
@@ -100,13 +97,28 @@ pub(crate) fn event_id(context: &Context, sequence: u64) -> String {
 }
 
 pub(crate) fn event_view(context: &Context, event: StoredEvent) -> ApiResult<EventView> {
-    let (detail, arguments) = Detail::open(&context.store.key, &event.sealed)?;
+    let opened = Detail::open(&context.store.key, &event.sealed)?;
+    Ok(view_of(context, event, opened))
+}
+
+/// One damaged event must not hide the others.
+fn view_or_head(context: &Context, event: StoredEvent) -> EventView {
+    let damaged = |_| (Detail { reason: "this event is damaged on disk".into(), ..Detail::default() }, None);
+    let opened = Detail::open(&context.store.key, &event.sealed).unwrap_or_else(damaged);
+    view_of(context, event, opened)
+}
+
+fn view_of(
+    context: &Context,
+    event: StoredEvent,
+    (detail, arguments): (Detail, Option<String>),
+) -> EventView {
     let summary = detail.summary.or_else(|| Some(summarise(Document::parse(arguments?).ok()?.root())));
     let policy = if let Some(Source::Policy(name)) = detail.source { Some(name) } else { None };
     let revisions: BTreeMap<_, _> =
         detail.policies.iter().map(|Judged(name, revision, _)| (Arc::clone(name), *revision)).collect();
     let masked = |shadow: &Shadowed| Shadowed { reason: mask_secrets(&shadow.reason), ..shadow.clone() };
-    Ok(EventView {
+    EventView {
         id: event_id(context, event.sequence),
         kind: detail.kind,
         time: timestamp(event.head.time),
@@ -127,5 +139,5 @@ pub(crate) fn event_view(context: &Context, event: StoredEvent) -> ApiResult<Eve
         arguments: summary.and_then(|summary| Shared::parse(summary).ok()),
         outcome: event.head.outcome,
         duration_ms: event.duration_ms,
-    })
+    }
 }

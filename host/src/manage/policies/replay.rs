@@ -28,6 +28,7 @@ pub(crate) enum Skip {
     NotJudged,
     Truncated,
     NeedsState,
+    Damaged,
 }
 
 impl Skip {
@@ -37,6 +38,7 @@ impl Skip {
             Self::NotJudged => "the host refused it before any policy was asked",
             Self::Truncated => "its arguments were too large to keep",
             Self::NeedsState => "it needs a counter that was not read at the time",
+            Self::Damaged => "it is damaged on disk",
         }
     }
 }
@@ -82,6 +84,7 @@ pub async fn replay(context: &Context, actor: &Principal, request: ReplayRequest
                     Err(Skip::NotJudged) => report.skipped.not_judged += 1,
                     Err(Skip::Truncated) => report.skipped.truncated += 1,
                     Err(Skip::NeedsState) => report.skipped.needs_state += 1,
+                    Err(Skip::Damaged) => report.skipped.damaged += 1,
                 }
             }
             ApiResult::Ok(())
@@ -101,7 +104,7 @@ pub async fn shadow_report(context: &Context, name: &str, filter: EventFilter) -
     let mut batches = Batches::new(&EventFilter { differs: true, ..filter })?;
     while let Some(events) = batches.next(context).await? {
         for event in &events {
-            let (detail, _) = Detail::open(&context.store.key, &event.sealed)?;
+            let Ok((detail, _)) = Detail::open(&context.store.key, &event.sealed) else { continue };
             if let Some(shadow) = detail
                 .shadow
                 .iter()
@@ -128,7 +131,9 @@ pub(crate) async fn replay_one(
     event: &StoredEvent,
     explaining: bool,
 ) -> ApiResult<Result<(Verdict, Judgement), Skip>> {
-    let (detail, arguments) = Detail::open(&context.store.key, &event.sealed)?;
+    let Ok((detail, arguments)) = Detail::open(&context.store.key, &event.sealed) else {
+        return Ok(Err(Skip::Damaged));
+    };
     let was_refused_early = detail.policies.is_empty()
         && event.head.verdict == Verdict::Deny
         && !matches!(detail.source, Some(Source::Policy(_)));

@@ -152,11 +152,15 @@ fn keeper(database: &Database) -> impl Fn(&[Amount], u64) -> StoreResult<()> {
                 let known = amounts.get((*expires_at, counter.as_str()))?.map_or(0, |known| known.value());
                 amounts.insert((*expires_at, counter.as_str()), known.max(*total))?;
             }
-            let mut numbers = transaction.open_table(NUMBERS)?;
-            numbers.insert(LAST_EVENT, number(&numbers, LAST_EVENT)?.max(last_event))?;
-            Ok(())
+            note_last_event(transaction, last_event)
         })
     }
+}
+
+fn note_last_event(transaction: &WriteTransaction, last_event: u64) -> StoreResult<()> {
+    let mut numbers = transaction.open_table(NUMBERS)?;
+    numbers.insert(LAST_EVENT, number(&numbers, LAST_EVENT)?.max(last_event))?;
+    Ok(())
 }
 
 fn last_event(segments: &Segments, database: &Database) -> StoreResult<u64> {
@@ -356,6 +360,7 @@ impl Backend for Embedded {
         self.with_segments(move |segments, database| {
             segments.expire(now, max_age, max_bytes, &keeper(database))?;
             commit(database, |transaction| {
+                note_last_event(transaction, segments.last_event())?;
                 Ok(transaction.open_table(AMOUNTS)?.retain_in(..(now, ""), |_, _| false)?)
             })
         })

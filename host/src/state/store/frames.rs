@@ -85,6 +85,19 @@ pub fn whole_length(bytes: &[u8]) -> usize {
     payloads(bytes).take_while(is_whole).last().map_or(0, |(start, payload)| start + HEADER + payload.len())
 }
 
+/// Where the frames are whole, before and after any damage.
+pub fn whole_stretches(bytes: &[u8]) -> Vec<Range<usize>> {
+    let mut stretches = Vec::new();
+    let mut start = 0;
+    while start < bytes.len() {
+        let end = start + whole_length(&bytes[start..]);
+        stretches.extend((end > start).then_some(start..end));
+        let may_start_frame = |at: &usize| matches!(bytes.get(at + HEADER), Some(&(EVENT..=AMOUNT)));
+        start = (end + 1..bytes.len()).find(may_start_frame).unwrap_or(bytes.len());
+    }
+    stretches
+}
+
 /// Each of some whole frames, with where it starts.
 pub fn parse(bytes: &[u8]) -> impl Iterator<Item = StoreResult<(usize, Frame<'_>)>> {
     payloads(bytes).map(|(start, payload)| {

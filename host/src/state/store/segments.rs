@@ -9,14 +9,14 @@ mod search;
 #[cfg(test)]
 mod tests;
 
-use super::{Amount, EventQuery, StoreResult, StoredEvent, frames};
+use super::{Amount, EventQuery, StoreError, StoreResult, StoredEvent, frames};
 use crate::base::seal::create_private_folder;
 use callgate_core::Millis;
 use index::{Closed, Index};
 use parking_lot::{Mutex, RwLock};
 use std::collections::VecDeque;
 use std::fs::{File, OpenOptions};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -158,16 +158,42 @@ impl Segments {
     }
 
     fn begin(&self, log: &mut Log) -> StoreResult<Open> {
-        create_private_folder(&self.folder)?;
         let path = index::segment_path(&self.folder, log.last_number + 1);
-        let file = OpenOptions::new().append(true).create_new(true).mode(0o600).open(&path)?;
+        let file = self.create(&path)?;
         log.last_number += 1;
         Ok(Open { path, file: Arc::new(file), index: Index::default(), synced_bytes: 0, takes_more: true })
     }
 
+    fn create(&self, path: &Path) -> StoreResult<File> {
+        let mut options = OpenOptions::new();
+        options.read(true).append(true).create_new(true).mode(0o600);
+        let created = create_private_folder(&self.folder).and_then(|()| options.open(path));
+        created.map_err(|error| StoreError::Unavailable(format!("{}: {error}", path.display())))
+    }
+
+    /// Calls would otherwise go on appending to a file that nobody can read.
+    fn restore_deleted(&self, log: &mut Log) -> StoreResult<()> {
+        for open in &mut log.open {
+            let metadata = open.file.metadata()?;
+            if metadata.nlink() > 0 {
+                continue;
+            }
+            tracing::warn!("{} was deleted while in use, and is written again", open.path.display());
+            let mut bytes = vec![0; metadata.len() as usize];
+            open.file.read_exact_at(&mut bytes, 0)?;
+            index::delete(&open.path)?;
+            let file = self.create(&open.path)?;
+            frames::append(&file, 0, &[bytes])?;
+            open.file = Arc::new(file);
+            open.synced_bytes = 0;
+        }
+        Ok(())
+    }
+
     /// Calls go on appending meanwhile.
     fn sync_and_close(&self, keep: Keep) -> StoreResult<()> {
-        let log = self.log.lock();
+        let mut log = self.log.lock();
+        self.restore_deleted(&mut log)?;
         let files: Vec<_> = log
             .open
             .iter()

@@ -76,19 +76,19 @@ pub struct Summary {
 }
 
 impl Index {
-    /// As far as its frames are whole.
+    /// Of those of its frames that are whole.
     pub fn of_file(path: &Path, amounts: &mut Vec<Amount>) -> StoreResult<Self> {
         let bytes = std::fs::read(path)?;
-        let whole = frames::whole_length(&bytes);
-        if whole < bytes.len() {
-            tracing::warn!(
-                "the last {} bytes of {} are no whole records",
-                bytes.len() - whole,
-                path.display()
-            );
-        }
         let mut index = Self::default();
-        index.add(&bytes[..whole], amounts)?;
+        let mut damaged_bytes = bytes.len();
+        for whole in frames::whole_stretches(&bytes) {
+            damaged_bytes -= whole.len();
+            index.bytes = whole.start as u64;
+            index.add(&bytes[whole], amounts)?;
+        }
+        if damaged_bytes > 0 {
+            tracing::warn!("{damaged_bytes} bytes of {} are no whole records", path.display());
+        }
         Ok(Self { bytes: bytes.len() as u64, ..index })
     }
 
