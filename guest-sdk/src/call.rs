@@ -1,7 +1,7 @@
 //! The call under judgement. It only borrows the host, so no answer outlives an evaluation.
 
 use crate::json::Source;
-use crate::{Json, Scope};
+use crate::{AddressKind, Json, Label, Origin, Scope};
 use std::time::Duration;
 
 pub struct Call<'a> {
@@ -34,6 +34,11 @@ pub(crate) trait Host {
     fn log(&self, message: &str);
     fn count(&self, scope: Scope, key: &str) -> u64;
     fn add(&self, scope: Scope, key: &str, amount: u64, limit: Option<u64>, ms: u64) -> bool;
+    fn labels(&self) -> Vec<Label>;
+    fn origin_of(&self, kind: AddressKind, address: &str) -> Option<Origin>;
+    fn private_passage(&self, text: &str, recipient: Option<(AddressKind, &str)>) -> Option<Origin>;
+    fn untrusted_read(&self) -> Option<Origin>;
+    fn name_if_approved(&self, kind: AddressKind, address: &str);
 }
 
 impl<'a> Call<'a> {
@@ -55,6 +60,11 @@ impl<'a> Call<'a> {
     /// The tool's approved definition, as JSON.
     pub fn definition(&self) -> Option<String> {
         self.host.definition()
+    }
+
+    /// What the tool does.
+    pub fn labels(&self) -> Vec<Label> {
+        self.host.labels()
     }
 
     /// The skills that own the tool or that the call names.

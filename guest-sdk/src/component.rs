@@ -2,7 +2,10 @@
 
 use crate::call::Host;
 use crate::json::Source;
-use crate::{Call, Decision, Inspection, Inspector, Json, Policy, Scope, SettingsError};
+use crate::{
+    AddressKind, Call, Decision, Inspection, Inspector, Json, Label, Origin, Policy, Scope, SettingsError,
+};
+use additions::callgate::policy::{provenance, tool};
 use policy::callgate::policy::types::Texts;
 pub use policy::callgate::policy::types::{Call as RawCall, Interest, Manifest};
 use policy::callgate::policy::{arguments, context, state};
@@ -99,7 +102,7 @@ macro_rules! export_inspecting_policy {
 }
 
 pub fn describe<P: Policy>(inspects: bool) -> Manifest {
-    let wanted = [("state", P::USES_STATE), ("results", inspects)];
+    let wanted = [("state", P::USES_STATE), ("results", inspects), ("provenance", P::USES_PROVENANCE)];
     Manifest {
         name: P::NAME.to_owned(),
         version: P::VERSION.to_owned(),
@@ -226,5 +229,25 @@ impl Host for Imports {
 
     fn add(&self, scope: Scope, key: &str, amount: u64, limit: Option<u64>, ms: u64) -> bool {
         state::add(scope, key, amount, limit, ms)
+    }
+
+    fn labels(&self) -> Vec<Label> {
+        tool::labels()
+    }
+
+    fn origin_of(&self, kind: AddressKind, address: &str) -> Option<Origin> {
+        provenance::origin_of(kind, address)
+    }
+
+    fn private_passage(&self, text: &str, recipient: Option<(AddressKind, &str)>) -> Option<Origin> {
+        provenance::private_passage(text, recipient.as_ref().map(|(kind, address)| (kind, *address)))
+    }
+
+    fn untrusted_read(&self) -> Option<Origin> {
+        provenance::untrusted_read()
+    }
+
+    fn name_if_approved(&self, kind: AddressKind, address: &str) {
+        provenance::name_if_approved(kind, address);
     }
 }

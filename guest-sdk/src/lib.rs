@@ -38,16 +38,19 @@ mod call;
 pub mod component;
 mod decision;
 mod json;
+mod provenance;
 mod setup;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 mod triggers;
 
 pub use call::Call;
+pub use component::additions::callgate::policy::tool::Label;
 pub use component::inspecting::exports::callgate::policy::inspector::{Action, Inspection};
 pub use component::policy::callgate::policy::state::Scope;
 pub use component::policy::callgate::policy::types::{Decision, Redaction, SettingsError, TextKind, Verdict};
 pub use json::{Json, Text, Walk};
+pub use provenance::{AddressKind, Origin, Source};
 pub use setup::Setup;
 pub use triggers::{Check, Condition, TextTest, ValueTest};
 
@@ -59,6 +62,8 @@ pub trait Policy: Sized + Send + Sync + 'static {
     const SETTINGS_SCHEMA: Option<&'static str> = None;
     /// Whether the policy uses counters, which the operator must grant.
     const USES_STATE: bool = false;
+    /// Whether it asks where addresses and passages came from, which the operator must grant.
+    const USES_PROVENANCE: bool = false;
 
     type Settings: serde::de::DeserializeOwned;
 

@@ -12,6 +12,13 @@ impl Setup {
         self.0.tools.push(tools.into());
     }
 
+    /// Inspects only the results of tools that match these globs, and none if there is no glob.
+    pub fn inspect_only(&mut self, tools: &[String]) {
+        if cfg!(target_arch = "wasm32") {
+            crate::component::additions::callgate::policy::results::inspect_only(tools);
+        }
+    }
+
     /// Declares a redaction label, of `[a-z0-9_]{1,32}`.
     pub fn label(&mut self, label: impl Into<String>) {
         self.0.labels.push(label.into());

@@ -5,7 +5,10 @@ use crate::component::RawCall;
 use crate::component::policy::callgate::policy::types::{Span, Texts};
 use crate::json::Source;
 use crate::setup::escape_token;
-use crate::{Call, Decision, Inspection, Inspector, Json, Policy, Scope, SettingsError, TextKind, Verdict};
+use crate::{
+    AddressKind, Call, Decision, Inspection, Inspector, Json, Label, Origin, Policy, Scope, SettingsError,
+    TextKind, Verdict,
+};
 use serde_json::Value;
 use std::cell::RefCell;
 
@@ -18,6 +21,13 @@ pub struct Harness<P> {
     pub readable: Vec<String>,
     /// The JSON of the approved definition, for every tool.
     pub definition: Option<String>,
+    /// Of every tool.
+    pub labels: Vec<Label>,
+    /// Each address, exactly as the policy asks for it, and where it was seen.
+    pub origins: Vec<(String, Origin)>,
+    /// Each text that a private result had.
+    pub passages: Vec<(String, Origin)>,
+    pub untrusted_read: Option<Origin>,
     pub time_ms: u64,
     pub warnings: Vec<SettingsError>,
     policy: P,
@@ -41,6 +51,10 @@ impl<P: Policy> Harness<P> {
             protected: Vec::new(),
             readable: Vec::new(),
             definition: None,
+            labels: Vec::new(),
+            origins: Vec::new(),
+            passages: Vec::new(),
+            untrusted_read: None,
             time_ms: 0,
             warnings: interest.warnings,
             policy,
@@ -150,6 +164,24 @@ impl<P: Policy> Host for Native<'_, P> {
         }
         fits
     }
+
+    fn labels(&self) -> Vec<Label> {
+        self.harness.labels.clone()
+    }
+
+    fn origin_of(&self, _: AddressKind, address: &str) -> Option<Origin> {
+        self.harness.origins.iter().find(|(known, _)| known == address).map(|(_, origin)| origin.clone())
+    }
+
+    fn private_passage(&self, text: &str, _: Option<(AddressKind, &str)>) -> Option<Origin> {
+        self.harness.passages.iter().find(|(known, _)| text.contains(known)).map(|(_, origin)| origin.clone())
+    }
+
+    fn untrusted_read(&self) -> Option<Origin> {
+        self.harness.untrusted_read.clone()
+    }
+
+    fn name_if_approved(&self, _: AddressKind, _: &str) {}
 }
 
 struct Parsed {

@@ -56,6 +56,10 @@ impl App {
         let sandbox =
             Sandbox::new(Sandbox::own_program(), config.cache_dir(), &key, FirstLoad::QuickThenOptimised);
         let runtime = Runtime::start(Arc::clone(&config), store, sandbox).await?;
+        let admin_token = crate::state::auth::admin_token_from_environment();
+        for secret in [hex::encode(key.expose())].into_iter().chain(admin_token) {
+            runtime.context.pipeline.add_own_secret(&secret);
+        }
         let new_keys =
             crate::manage::access::keys::create_first_keys(&runtime.context, &config.data_dir).await?;
 

@@ -9,6 +9,7 @@ pub mod listener;
 pub mod log;
 pub mod oauth;
 pub mod offload;
+pub mod schema;
 pub mod seal;
 pub mod tls;
 pub mod traces;

@@ -4,5 +4,6 @@ pub mod auth;
 pub mod counters;
 pub mod identity;
 pub mod journal;
+pub mod provenance;
 pub mod store;
 pub mod workspace;

@@ -11,7 +11,7 @@ pub mod server;
 mod waiter;
 
 pub use agent::{Agent, Stream, text_of};
-pub use gateway::{Gateway, Home, Ran, mock_program};
+pub use gateway::{Gateway, Home, Ran, SECRET_KEY, mock_program};
 pub use http::Mock;
 pub use launched::Launched;
 pub use receiver::Receiver;

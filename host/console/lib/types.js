@@ -154,7 +154,10 @@
  *   replayed: number, changed: number, differences: Difference[], skipped: Record<string, number>,
  *   broken_triggers: { policy: string, count: number, cause: string, example: string }[],
  * }} Replay
- * @typedef {{ tool: string, status: "covered" | "gap", rules: string[], calls: number }} Tool
+ * @typedef {{
+ *   tool: string, status: "covered" | "gap", rules: string[], labels: Record<string, string>,
+ *   calls: number,
+ * }} Tool
  */
 
 /**

@@ -17,7 +17,7 @@ import {
   pageHeader,
 } from "../ui/blocks.js";
 import { explanationView } from "../ui/explanation.js";
-import { callFindingNote } from "../ui/findings.js";
+import { callFindingsView } from "../ui/findings.js";
 import { jsonView } from "../ui/json-view.js";
 import { table } from "../ui/table.js";
 import { exactTime } from "../ui/time.js";
@@ -56,7 +56,7 @@ export async function eventPage({ id }) {
         ["Id", code(event.id)],
       ]),
     ),
-    !!event.findings?.length && card("Findings", padded(event.findings.map(callFindingNote))),
+    !!event.findings?.length && card("Findings", padded(callFindingsView(event.findings))),
     event.arguments &&
       card(
         "Arguments",

@@ -4,9 +4,17 @@ import { h } from "../lib/dom.js";
 import { counted, number } from "../lib/format.js";
 import { may } from "../lib/session.js";
 import { stateBadge } from "../ui/badges.js";
-import { code, commaList, empty, link, pageHeader } from "../ui/blocks.js";
+import { code, commaList, empty, link, muted, pageHeader } from "../ui/blocks.js";
 import { searchableTable } from "../ui/table.js";
 import { takesRules } from "./policy/rules.js";
+
+/** @param {Tool} tool */
+function labelsView({ labels }) {
+  const reasons = [...new Set(Object.values(labels))];
+  const labelsBy = (/** @type {string} */ reason) =>
+    Object.keys(labels).filter((label) => labels[label] === reason);
+  return reasons.map((reason) => h("div", {}, labelsBy(reason).join(", "), " ", muted(reason)));
+}
 
 /** @type {Page} */
 export async function toolsPage() {
@@ -47,6 +55,7 @@ export async function toolsPage() {
     searchableTable(
       [
         ["Tool", (tool) => code(tool.tool)],
+        ["Labels", labelsView, "prose"],
         ["Coverage", (tool) => stateBadge(tool.status)],
         [
           "Rules",

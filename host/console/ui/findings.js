@@ -46,10 +46,33 @@ export function findingNote(finding, { inPlace = false, action } = {}) {
 }
 
 /**
- * What a policy found in a call.
+ * What a policy found in a call. Those that are steps of a chain are drawn in order, up to each send.
+ * @param {CallFinding[]} findings
+ */
+export function callFindingsView(findings) {
+  const isStep = (/** @type {CallFinding} */ { id }) => id.startsWith("chain.");
+  /** @type {string[][]} */
+  const chains = [[]];
+  for (const { id, text } of findings.filter(isStep)) {
+    chains.at(-1)?.push(text);
+    if (id === "chain.send") chains.push([]);
+  }
+  const stepView = (/** @type {string} */ text) =>
+    h(
+      "li",
+      {},
+      text.split("`").map((part, index) => h(index % 2 ? "code" : "span", {}, speltNodes(part))),
+    );
+  return [
+    chains.filter((steps) => steps.length > 0).map((steps) => h("ol", "chain", steps.map(stepView))),
+    findings.filter((finding) => !isStep(finding)).map(callFindingNote),
+  ];
+}
+
+/**
  * @param {CallFinding} finding
  */
-export function callFindingNote({ id, text }) {
+function callFindingNote({ id, text }) {
   return h(
     "div",
     "finding warn",

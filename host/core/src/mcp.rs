@@ -1,5 +1,6 @@
 //! The Model Context Protocol, as far as a gateway must understand it.
 
+pub mod given;
 pub mod headers;
 mod message;
 pub mod names;

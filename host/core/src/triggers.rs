@@ -9,6 +9,7 @@ mod screen;
 #[cfg(test)]
 mod tests;
 
+use crate::labels::Label;
 use crate::verdict::Verdict;
 pub use pass::{Facts, HasWalk};
 use pattern::Pattern;
@@ -47,6 +48,7 @@ pub enum Condition {
     Principal(PatternId),
     Group(PatternId),
     Skill(PatternId),
+    Label(Label),
     Key(PatternId),
     Text { pattern: PatternId, within: Option<u32> },
     Value { pointer: String, check: Check, negated: bool, if_absent: bool },

@@ -64,6 +64,9 @@ pub struct DiscoveredTool {
     pub status: Cow<'static, str>,
     /// Those rules, as `policy/rule`.
     pub rules: Vec<String>,
+    /// What it does, each with the reason.
+    #[serde(default)]
+    pub labels: BTreeMap<callgate_core::labels::Label, String>,
     /// Calls let through since the gateway started.
     pub calls: u64,
 }

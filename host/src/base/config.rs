@@ -6,6 +6,7 @@ mod expand;
 mod limits;
 pub mod lock;
 mod policy;
+mod results;
 mod sandbox;
 pub mod secrecy;
 mod server;
@@ -17,6 +18,7 @@ mod urls;
 pub mod watch;
 
 use callgate_core::baseline::Posture;
+use callgate_core::labels::{self, LabelTable};
 pub use check::check_name;
 use etcetera::BaseStrategy;
 pub use expand::{ExpandError, Expansion, PROJECT};
@@ -25,6 +27,7 @@ pub use limits::{Limits, MemoryPart};
 pub use policy::{
     Bindings, CandidateConfig, Capability, PolicyConfig, PolicyLimits, PolicyMode, Risk, Selector, Settings,
 };
+pub use results::{Flagged, ProvenanceConfig, ResultsConfig};
 pub use sandbox::{Grants, Network, SandboxConfig};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -94,6 +97,11 @@ pub struct Config {
     pub otlp: Option<OtlpConfig>,
     pub limits: Limits,
     pub events: EventsConfig,
+    pub provenance: ProvenanceConfig,
+    pub results: ResultsConfig,
+    /// The labels of tools of no server, by globs such as `agent.Bash`.
+    #[schemars(with = "labels::Written")]
+    pub labels: LabelTable,
     pub skills: SkillsConfig,
     pub servers: BTreeMap<String, ServerConfig>,
     pub policies: BTreeMap<String, PolicyConfig>,
@@ -175,6 +183,9 @@ impl Default for Config {
             public_hosts: Vec::new(),
             limits: Limits::default(),
             events: EventsConfig::default(),
+            provenance: ProvenanceConfig::default(),
+            results: ResultsConfig::default(),
+            labels: LabelTable::default(),
             skills: SkillsConfig::default(),
             servers: BTreeMap::new(),
             policies: BTreeMap::new(),

@@ -186,9 +186,20 @@ fn print_hold(hold: &HoldView) {
             .findings
             .iter()
             .filter(|finding| matches!(ground.source, Source::Policy(_)) && finding.text != ground.reason);
-        further.for_each(|finding| {
-            say!("    {} {}", safe(&finding.text), paint(DIM, format!("[{}]", finding.id)))
-        });
+        let mut step = 0;
+        for finding in further {
+            let Some(kind) = finding.id.strip_prefix("chain.") else {
+                say!("    {} {}", safe(&finding.text), paint(DIM, format!("[{}]", finding.id)));
+                continue;
+            };
+            step += 1;
+            say!(
+                "    {step}. {}{}",
+                if step > 1 && kind != "send" { "then " } else { "" },
+                safe(&finding.text)
+            );
+            step = if kind == "send" { 0 } else { step };
+        }
     }
     hold.findings.iter().for_each(super::skill::print_finding);
     if let Some(reviewer) = &hold.reviewer {

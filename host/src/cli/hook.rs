@@ -1,4 +1,4 @@
-//! `callgate hook`: answers Claude Code's hooks through the evaluate route.
+//! `callgate hook`: answers Claude Code's hooks through the evaluate and observe routes.
 //!
 //! It never answers `allow`, which would skip the client's own prompts. A permitted call prints
 //! nothing; anything else, its own failure too, ends with exit code 2, which blocks.
@@ -7,6 +7,7 @@ mod event;
 pub mod health;
 mod install;
 mod loading;
+mod observing;
 mod skills;
 
 use super::api::problem_detail;
@@ -14,6 +15,7 @@ use super::import::client_file::ClientFile;
 use super::local::Link;
 use super::{Global, Outcome, output};
 use crate::base::config::Config;
+use crate::base::egress::Outbound;
 use anyhow::{Context, Result, anyhow, bail};
 use callgate_core::json::{self, Object, Shared};
 use callgate_core::text::without_bom;
@@ -49,6 +51,10 @@ impl Hook {
                 .await
                 .context("the hook's input did not end")??;
             let input = Shared::parse(without_bom(&input)).context("the hook's input is not JSON")?;
+            if let Some(output) = self.observe(global, &input).await {
+                std::io::Write::write_all(&mut std::io::stdout(), output.as_bytes())?;
+                return Ok(None);
+            }
             self.answer(global, &input).await
         };
         let reason = match judged.await {
@@ -82,13 +88,11 @@ impl Hook {
             Event::Load { tool, arguments } => (tool, arguments, true),
         };
         let config = global.load()?;
-        let folder = input
-            .value()
-            .string("cwd")
-            .map_or_else(std::env::current_dir, |folder| Ok(PathBuf::from(&*folder)))?;
+        let folder = folder_of(input)?;
         let skills = skills::involved(&config, &tool, arguments.value(), &folder);
-        let project = std::env::var_os("CLAUDE_PROJECT_DIR").map_or(folder.clone(), PathBuf::from);
-        if passes_through_gateway(&config, &tool, &project) || only_loads && skills.folders.is_empty() {
+        if passes_through_gateway(&config, &tool, &project_of(input)?)
+            || only_loads && skills.folders.is_empty()
+        {
             return Ok(None);
         }
         let patience = (config.approval_wait.0 + PATIENCE * if self.start { 3 } else { 1 }).min(LONGEST);
@@ -98,6 +102,26 @@ impl Hook {
         let judging = evaluate(&config, self.start, request, &skills, &folder);
         tokio::time::timeout(patience, judging).await.context("the gateway did not answer in time")?
     }
+}
+
+fn folder_of(input: &Shared) -> std::io::Result<PathBuf> {
+    input.value().string("cwd").map_or_else(std::env::current_dir, |folder| Ok(PathBuf::from(&*folder)))
+}
+
+fn project_of(input: &Shared) -> std::io::Result<PathBuf> {
+    std::env::var_os("CLAUDE_PROJECT_DIR").map_or_else(|| folder_of(input), |project| Ok(project.into()))
+}
+
+async fn post(link: &Link, outbound: Outbound) -> Result<Value> {
+    let mut reply = link.channel.send(outbound).await?;
+    let body = reply.text(MOST_BYTES as usize).await?;
+    if !reply.status.is_success() {
+        bail!(
+            "{}",
+            problem_detail(&body).unwrap_or_else(|| format!("the gateway answered {}", reply.status))
+        );
+    }
+    Ok(serde_json::from_str(&body)?)
 }
 
 async fn read_input(text: &mut String) -> Result<()> {
@@ -128,15 +152,7 @@ async fn evaluate(
     let outbound = link
         .outbound(Method::POST, request.finish())
         .with(crate::proxy::downstream::PROJECT_HEADER, &project);
-    let mut reply = link.channel.send(outbound).await?;
-    let body = reply.text(MOST_BYTES as usize).await?;
-    if !reply.status.is_success() {
-        bail!(
-            "{}",
-            problem_detail(&body).unwrap_or_else(|| format!("the gateway answered {}", reply.status))
-        );
-    }
-    let answer: Value = serde_json::from_str(&body)?;
+    let answer = post(&link, outbound).await?;
     let reason = answer["reason"].as_str().unwrap_or_default();
     Ok(match answer["verdict"].as_str() {
         Some("allow" | "audit") => None,

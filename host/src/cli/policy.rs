@@ -6,6 +6,7 @@ use super::{Global, Outcome, authoring, scaffold};
 use crate::api::activity::EventFilter;
 use crate::api::policies::{PolicyEdit, PolicyView, Promotion, Rollback};
 use crate::api::trials::{ReplayReport, ReplayRequest};
+use crate::api::workspace::DiscoveredTool;
 use crate::base::config::{Capability, PolicyMode, Source};
 use crate::manage::policies::modules;
 use anyhow::Result;
@@ -241,13 +242,7 @@ impl PolicyCommand {
                 });
             }
             Self::Tools => {
-                return api
-                    .print_list(
-                        "discovered-tools",
-                        &["tool", "status", "calls", "rules"],
-                        "No tool has been seen.",
-                    )
-                    .await;
+                return print_tools(&api).await;
             }
             _ => {
                 return api
@@ -285,6 +280,26 @@ fn print_policy(policy: &PolicyView) {
     if policy.candidate_outdated {
         say!("Another revision has gone live since, so it must be made again before it can be enforced.");
     }
+}
+
+async fn print_tools(api: &Api) -> Outcome {
+    let listed = api.list("discovered-tools").await?;
+    let row = |tool: DiscoveredTool| {
+        let mut by_reason: Vec<(Vec<&str>, &str)> = Vec::new();
+        for (label, reason) in &tool.labels {
+            match by_reason.last_mut().filter(|(_, known)| known == reason) {
+                Some((labels, _)) => labels.push(label.name()),
+                None => by_reason.push((vec![label.name()], reason)),
+            }
+        }
+        let labels: Vec<_> =
+            by_reason.iter().map(|(labels, reason)| format!("{} ({reason})", labels.join(", "))).collect();
+        serde_json::json!({ "tool": tool.tool, "status": tool.status, "calls": tool.calls, "rules": tool.rules, "labels": labels })
+    };
+    let rows: Vec<_> = listed.items::<DiscoveredTool>()?.into_iter().map(row).collect();
+    api.print(&listed, |_: serde::de::IgnoredAny| {
+        output::table(&rows, &["tool", "status", "calls", "rules", "labels"], "No tool has been seen.")
+    })
 }
 
 fn print_differences(report: &ReplayReport, how: &str) {

@@ -25,7 +25,7 @@ const JOINED_WIT: Files = &[
     ("wit/deps/policy-1.1/additions.wit", WIT[1].1),
 ];
 const SDK: Files = embedded!("": "guest-sdk/Cargo.toml", "guest-sdk/src/lib.rs", "guest-sdk/src/call.rs", "guest-sdk/src/component.rs",
-    "guest-sdk/src/decision.rs", "guest-sdk/src/json.rs", "guest-sdk/src/setup.rs", "guest-sdk/src/testing.rs", "guest-sdk/src/triggers.rs");
+    "guest-sdk/src/decision.rs", "guest-sdk/src/json.rs", "guest-sdk/src/provenance.rs", "guest-sdk/src/setup.rs", "guest-sdk/src/testing.rs", "guest-sdk/src/triggers.rs");
 const COMMON: Files = embedded!("policies/examples/": "settings.yaml", "tests.yaml");
 const RUST: Files = embedded!("policies/examples/rust/": "src/lib.rs");
 const PYTHON: Files = embedded!("policies/examples/python/": "app.py");

@@ -133,7 +133,7 @@ impl Workbench {
             None => {}
         }
         // An author tries a policy with all that an operator could grant it.
-        draft.spec.grants = [Capability::State, Capability::Results].into();
+        draft.spec.grants = [Capability::State, Capability::Results, Capability::Provenance].into();
         draft.spec.mode = PolicyMode::Enforce;
         let module = module.as_deref().or(written_module).unwrap_or("builtin:rules");
         let origin = match settings {

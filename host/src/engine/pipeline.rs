@@ -4,21 +4,27 @@
 mod approval;
 mod call;
 mod caller;
+mod conform;
 mod counting;
 mod inspect;
 mod judge;
 mod record;
 mod release;
 mod route;
+mod screening;
+mod teaching;
 mod usage;
 
 use crate::base::budget::Budgets;
 use crate::base::clock::now;
+use crate::base::seal::Masker;
 use crate::engine::registry::{Published, Registry};
 use crate::state::counters::{Counters, Readings, Refused};
 use crate::state::journal::Journal;
+use crate::state::provenance::Ledgers;
 use crate::state::store::{Outcome, Store, StoreError};
 use approval::Clearance;
+use arc_swap::ArcSwap;
 pub use call::{Call, Continuation, Operation, Permit, Purpose, Target};
 pub use caller::{Caller, SelfDispatching};
 use callgate_core::verdict::{Answer, Verdict};
@@ -27,6 +33,7 @@ pub use inspect::{Inspected, Inspection, inspect};
 pub use judge::{EvaluationContext, Judgement, Trace, judge, judge_subject};
 pub use record::Receipt;
 pub use release::{Released, ServerText, Withheld};
+pub use screening::NOTICE;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -40,6 +47,9 @@ pub struct Pipeline {
     pub store: Arc<Store>,
     pub journal: Arc<Journal>,
     pub counters: Arc<Counters>,
+    pub ledgers: Arc<Ledgers>,
+    /// The workspace key, and an admin token that the environment gives. Stored keys are known by their hashes.
+    own_secrets: ArcSwap<(Vec<String>, Masker)>,
     pub usage: Usage,
     pub budgets: Arc<Budgets>,
     /// Ends every wait for a reviewer when the gateway shuts down.
@@ -72,6 +82,8 @@ impl Pipeline {
         let counters = Arc::new(Counters::restore(amounts));
         Ok(Arc::new(Self {
             budgets: Budgets::new(&registry.get().config.limits),
+            ledgers: Ledgers::new(&store),
+            own_secrets: ArcSwap::default(),
             registry,
             store,
             journal,
@@ -79,6 +91,24 @@ impl Pipeline {
             usage: Usage::default(),
             draining: Default::default(),
         }))
+    }
+
+    /// No result will show this secret.
+    pub fn add_own_secret(&self, secret: &str) {
+        self.own_secrets.rcu(|known| {
+            let all: Vec<String> = known.0.iter().cloned().chain([secret.trim().to_owned()]).collect();
+            let masker = Masker::new(&all);
+            (all, masker)
+        });
+    }
+
+    pub fn evaluation(&self, readings: Readings) -> EvaluationContext {
+        EvaluationContext {
+            now: now(),
+            readings: Arc::new(readings),
+            ledgers: Arc::clone(&self.ledgers),
+            explaining: false,
+        }
     }
 
     /// Judges a call, holds it if it needs a person, and records it.
@@ -101,8 +131,7 @@ impl Pipeline {
                 Some(Arc::clone(&self.counters)),
                 continuation.counted.clone().unwrap_or_default(),
             );
-            let evaluation =
-                EvaluationContext { now: now(), readings: Arc::new(readings), explaining: false };
+            let evaluation = self.evaluation(readings);
             let mut judgement = counting::judge_on_true_counts(self, &registry, call, &evaluation)
                 .await
                 .map_err(cannot_store)?;
@@ -166,6 +195,12 @@ impl Pipeline {
                 return Err(self.refuse(&registry, &judgement).await);
             };
 
+            // A grant covers its own findings, and names no address for other calls.
+            let is_approved =
+                judgement.answer.verdict == Verdict::PendingApproval && continuation.covers(call, &judgement);
+            if call.purpose == Purpose::Perform {
+                self.learn_call(&registry, &judgement.subject, is_approved).await.map_err(cannot_store)?;
+            }
             let amounts = match counting::spend(self, call, &judgement, &mut continuation)
                 .await
                 .map_err(cannot_store)?
@@ -200,9 +235,8 @@ impl Pipeline {
     /// Records that a call is denied for a cause that arose outside its judgement.
     pub async fn deny(&self, call: &Call, reason: String) -> Refusal {
         let registry = self.registry.get();
-        let readings = Arc::new(Readings::new(Some(Arc::clone(&self.counters)), Default::default()));
-        let mut judgement =
-            judge(&registry, call, &EvaluationContext { now: now(), readings, explaining: false }).await;
+        let readings = Readings::new(Some(Arc::clone(&self.counters)), Default::default());
+        let mut judgement = judge(&registry, call, &self.evaluation(readings)).await;
         judgement.answer = Answer::host_denial(reason);
         self.refuse(&registry, &judgement).await
     }

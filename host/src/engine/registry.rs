@@ -6,6 +6,7 @@ mod policy_set;
 mod protected;
 mod published;
 mod server;
+mod shown;
 mod skills;
 
 use crate::base::config::Config;
@@ -13,6 +14,8 @@ use crate::base::config::lock::Lock;
 use crate::engine::sandbox::Protected;
 use crate::state::auth::Keys;
 use crate::state::store::State;
+use callgate_core::json::Value;
+use callgate_core::labels::{self, Label, Profile};
 use callgate_core::skill::Mode;
 pub use catalog::{Catalog, Item};
 pub use policy::{Policy, PolicyStats};
@@ -20,6 +23,7 @@ pub use policy_set::PolicySet;
 pub use protected::protected_places;
 pub use published::{Published, Publisher};
 pub use server::{Closure, LoginState, Server, Vitals};
+pub use shown::ShownAddresses;
 pub use skills::{GoverningSkill, SkillIndex};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -98,6 +102,29 @@ impl Registry {
             .find_map(|server| Some((server, server.catalog.published(listing, name)?.name.as_str())));
         listed
             .or_else(|| servers.next().filter(|server| *server.name == *prefix).map(|server| (server, rest)))
+    }
+
+    /// Of any tool, by its canonical name. One of no server has no definition, and is told by a call's arguments too.
+    pub fn profile_of(&self, tool: &str, arguments: Option<Value>) -> Profile {
+        match self.approved_tool(tool) {
+            Some((server, item)) => server.profile_of(item),
+            None => self.config.labels.profile(tool, labels::infer(tool, None, arguments).profile),
+        }
+    }
+
+    /// A tool's labels, each with its reason.
+    pub fn labels_of(&self, tool: &str) -> BTreeMap<Label, String> {
+        match self.approved_tool(tool) {
+            Some((server, item)) => {
+                server.config.labels.reasons(&item.name, server.catalog.inferred_labels(item))
+            }
+            None => self.config.labels.reasons(tool, &labels::infer(tool, None, None)),
+        }
+    }
+
+    pub fn approved_tool<'a>(&'a self, tool: &'a str) -> Option<(&'a Arc<Server>, &'a Arc<Item>)> {
+        let (server, own) = self.resolve(Listing::Tools, tool)?;
+        Some((server, server.catalog.named(Listing::Tools, own)?))
     }
 
     /// The live revision of each policy.

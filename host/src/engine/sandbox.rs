@@ -11,6 +11,7 @@ mod inert;
 mod job;
 mod lane;
 pub mod prepare;
+mod provenance;
 mod triggers;
 
 use crate::base::budget::{Allowance, Budget};
@@ -39,6 +40,10 @@ mod wit {
         world: "inspecting-policy",
         additional_derives: [serde::Serialize, serde::Deserialize],
     });
+}
+
+mod additions {
+    wasmtime::component::bindgen!({ path: "../wit/1.1", world: "additions" });
 }
 
 pub const MOST_MODULE_BYTES: usize = 64 << 20;
@@ -103,6 +108,7 @@ impl Sandbox {
         let pool = self.pool_for(recipe.limits)?;
         let job = Job {
             module: offload::blocking(|| Digest::of(recipe.component)),
+            is_built_in: recipe.is_built_in,
             settings: recipe.settings.to_string(),
             limits: recipe.limits.clone(),
             grants: recipe.grants.clone(),

@@ -55,6 +55,7 @@ pub async fn rotate_workspace_key(
         ApiResult::Ok(())
     });
     rotated.await?;
+    context.pipeline.add_own_secret(&hex);
     if has_own_file {
         std::fs::rename(next, config.data_dir.join(KEY_FILE)).map_err(StoreError::from)?;
     }

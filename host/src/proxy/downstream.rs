@@ -8,6 +8,7 @@ mod connections;
 mod evaluate;
 mod lists;
 mod methods;
+mod observe;
 mod requests;
 mod resources;
 mod rounds;
@@ -159,6 +160,9 @@ impl Gateway {
             }
             (Some("evaluate"), None, _, &Method::POST) if is_api => {
                 Box::pin(evaluate::evaluate(&self, request, principal, is_local)).await
+            }
+            (Some("observe"), None, _, &Method::POST) if is_api => {
+                Box::pin(observe::observe(&self, request, principal)).await
             }
             (Some("approvals"), Some(id), None, &Method::GET) if is_api => {
                 evaluate::own_hold(&self, &principal, id)

@@ -159,6 +159,12 @@ pub async fn sweep(runtime: &Runtime) {
 pub async fn drop_expired(runtime: &Runtime) -> ApiResult<()> {
     runtime.context.pipeline.counters.forget_expired(now());
     drop_old_events(runtime).await?;
+    runtime
+        .context
+        .pipeline
+        .ledgers
+        .tidy(&runtime.context.config(), replicas::leads(runtime, |_| true))
+        .await?;
     if replicas::leads(runtime, |_| true) {
         let forgotten = runtime.context.store.transact(|change| {
             change.forget_expired();

@@ -122,6 +122,7 @@ pub fn discovered_tools(runtime: &Runtime, paging: &Paging) -> ApiResult<Page<Di
             tool: tool.to_owned(),
             status: if rules.is_empty() { "gap" } else { "covered" }.into(),
             rules,
+            labels: registry.labels_of(tool),
             calls,
         }
     })

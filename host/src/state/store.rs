@@ -10,6 +10,7 @@ mod embedded;
 mod events;
 pub(super) mod frames;
 mod holds;
+mod lessons;
 mod migration;
 mod packs;
 mod postgres;
@@ -36,6 +37,7 @@ pub use events::{
     Amount, Batch, Ending, EventHead, EventQuery, Flags, NewEvent, Outcome, Progress, StoredEvent,
 };
 pub use holds::{HoldRequest, HoldStatus};
+pub use lessons::{LessonLog, StoredLessons};
 pub use packs::*;
 pub use records::*;
 pub use segments::Segments;
@@ -257,6 +259,10 @@ impl Store {
         let settled = self.backend.settle().await;
         self.unsettled.store(settled.is_err(), Ordering::Relaxed);
         settled
+    }
+
+    pub fn lessons(&self) -> &dyn LessonLog {
+        self.backend.lessons()
     }
 
     pub async fn progress(&self) -> StoreResult<Progress> {

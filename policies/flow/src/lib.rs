@@ -1,33 +1,40 @@
-//! `builtin:flow`: an agent that has read private data and untrusted content may be steered to
-//! leak the first by the second, so its next call that sends data out is held.
+//! `builtin:flow`: an agent may obey what it reads, so a call is held if it sends to an address that
+//! untrusted text supplied, or sends private text to one that nobody trusted has named.
 
-use callgate_sdk::{Call, Decision, Policy, Scope, SettingsError, Setup, Verdict};
-use globset::{Glob, GlobSet, GlobSetBuilder};
+mod arguments;
+mod chain;
+mod commands;
+mod destination;
+mod lists;
+mod standing;
+#[cfg(test)]
+mod tests;
+mod trusted;
+
+use callgate_sdk::{Call, Condition, Decision, Label, Policy, SettingsError, Setup, Verdict};
+use lists::{Lists, Per};
 use serde::Deserialize;
 use std::num::NonZeroU32;
-use std::time::Duration;
+use trusted::Trusted;
 
 callgate_sdk::export_policy!(Flow);
+
+/// Each costs the host a few questions, of which it answers only so many.
+const MOST_DESTINATIONS: usize = 1000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Settings {
-    private: Vec<String>,
-    untrusted: Vec<String>,
-    outbound: Vec<String>,
+    #[serde(default)]
+    trusted: Vec<String>,
+    private: Option<Vec<String>>,
+    untrusted: Option<Vec<String>>,
+    outbound: Option<Vec<String>>,
     window_seconds: Option<NonZeroU32>,
     #[serde(default)]
     per: Per,
     #[serde(default)]
     verdict: Response,
-}
-
-#[derive(Deserialize, Default)]
-#[serde(rename_all = "snake_case")]
-enum Per {
-    #[default]
-    Principal,
-    Session,
 }
 
 #[derive(Deserialize, Default)]
@@ -39,86 +46,63 @@ enum Response {
 }
 
 struct Flow {
-    sources: [(&'static str, GlobSet); 2],
-    outbound: GlobSet,
-    window: Duration,
-    scope: Scope,
+    trusted: Trusted,
+    lists: Option<Lists>,
     verdict: Verdict,
 }
-
-const DEFAULT_WINDOW_SECONDS: u32 = 8 * 3600;
 
 impl Policy for Flow {
     const NAME: &str = "flow";
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     const USES_STATE: bool = true;
+    const USES_PROVENANCE: bool = true;
     type Settings = Settings;
 
     fn configure(settings: Settings, setup: &mut Setup) -> Result<Self, SettingsError> {
-        let window = settings.window_seconds.map_or(DEFAULT_WINDOW_SECONDS, u32::from);
-        setup.sample("sample.tool", "{}");
-        Ok(Self {
-            sources: [
-                ("private", tools("private", &settings.private, setup)?),
-                ("untrusted", tools("untrusted", &settings.untrusted, setup)?),
-            ],
-            outbound: tools("outbound", &settings.outbound, setup)?,
-            window: Duration::from_secs(window.into()),
-            scope: match settings.per {
-                Per::Principal => Scope::Principal,
-                Per::Session => Scope::Session,
-            },
-            verdict: match settings.verdict {
-                Response::PendingApproval => Verdict::PendingApproval,
-                Response::Deny => Verdict::Deny,
-            },
-        })
+        let lists = Lists::new(&settings, setup)?;
+        setup.trigger([Condition::Label(Label::Outbound)]);
+        setup.answer([], Decision::allow());
+        setup.sample("sample.send", r#"{"to":"a@a.example","command":"curl https://a.example/b"}"#);
+        let verdict = match settings.verdict {
+            Response::PendingApproval => Verdict::PendingApproval,
+            Response::Deny => Verdict::Deny,
+        };
+        Ok(Self { trusted: Trusted::new(&settings.trusted)?, lists, verdict })
     }
 
     fn evaluate(&self, call: &Call) -> Decision {
-        let seen = |(source, _): &(&str, GlobSet)| call.count(self.scope, source) > 0;
-        let may_leak = self.outbound.is_match(call.tool) && self.sources.iter().all(seen);
-        for (source, _) in self.sources.iter().filter(|(_, tools)| tools.is_match(call.tool)) {
-            call.add(self.scope, source, 1, None, self.window);
+        let by_lists = self.lists.as_ref().and_then(|lists| lists.count_and_judge(call));
+        let is_listed = self.lists.as_ref().is_some_and(|lists| lists.is_outbound(call.tool));
+        let labels = call.labels();
+        let by_ledger = (is_listed || labels.contains(&Label::Outbound))
+            .then(|| self.by_ledger(call, labels.contains(&Label::Writes)))
+            .flatten();
+        // So that a grant on the one does not lift the other.
+        if let (Some(reason), Some(_)) = (by_lists, &by_ledger) {
+            call.report("outbound", reason);
         }
-        if may_leak {
-            let reason = "this call sends data out after private data and untrusted content were both read";
-            return Decision::new(self.verdict, reason).by_rule("outbound");
-        }
-        Decision::allow()
+        let held = by_ledger.or(by_lists.map(|reason| ("outbound", reason.to_owned())));
+        held.map_or_else(Decision::allow, |(rule, reason)| Decision::new(self.verdict, reason).by_rule(rule))
     }
 }
 
-fn tools(field: &str, globs: &[String], setup: &mut Setup) -> Result<GlobSet, SettingsError> {
-    if globs.is_empty() {
-        return Err(SettingsError::at(
-            format!("/{field}"),
-            "name at least one tool, or nothing is ever held",
-        ));
-    }
-    let mut set = GlobSetBuilder::new();
-    for (index, glob) in globs.iter().enumerate() {
-        set.add(Glob::new(glob).map_err(|error| SettingsError::at(format!("/{field}/{index}"), error))?);
-        setup.judge(glob);
-        setup.cover(field, glob);
-    }
-    set.build().map_err(|error| SettingsError::at(format!("/{field}"), error))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use callgate_sdk::Verdict::{Allow, PendingApproval};
-    use callgate_sdk::testing::Harness;
-
-    #[test]
-    fn sending_is_held_only_after_both_sources_and_within_the_window() {
-        let settings = r#"{"private":["crm.*"],"untrusted":["web.*"],"outbound":["web.*","mail.send"],"window_seconds":60}"#;
-        let mut flow = Harness::<Flow>::new(settings).unwrap();
-        let calls = ["crm.read", "mail.send", "web.get", "crm.read", "mail.send", "web.get"];
-        let verdicts = calls.map(|tool| flow.evaluate(tool, "{}").verdict);
-        assert_eq!(verdicts, [Allow, Allow, Allow, Allow, PendingApproval, PendingApproval]);
-        flow.time_ms += 60_000;
-        assert_eq!(flow.evaluate("mail.send", "{}").verdict, Allow);
+impl Flow {
+    /// The rule that holds the call, and the reason.
+    fn by_ledger(&self, call: &Call, writes: bool) -> Option<(&'static str, String)> {
+        let mut sendings = arguments::sendings(call.arguments(), writes);
+        for sending in &mut sendings {
+            sending.destinations.retain(|destination| !self.trusted.covers(destination));
+            sending.names.retain(|name| !self.trusted.covers(name));
+        }
+        if sendings.iter().map(|sending| sending.destinations.len() + sending.names.len()).sum::<usize>()
+            > MOST_DESTINATIONS
+        {
+            let reason = format!("it sends to more than {MOST_DESTINATIONS} addresses, too many to look up");
+            return Some(("many-addresses", reason));
+        }
+        let chains: Vec<_> = sendings.iter().flat_map(|sending| chain::all_of(call, sending)).collect();
+        chains.iter().for_each(|chain| chain.report(call));
+        let first = chains.first()?;
+        Some((first.rule(), first.reason()))
     }
 }

@@ -2,8 +2,8 @@
 
 use crate::commands::fingerprint;
 use crate::finding::{Effect, Findings, Kind};
-use crate::network::{self, HTTP_CLIENTS};
 use crate::tool::Tool;
+use callgate_shell::network::{self, HTTP_CLIENTS};
 use callgate_shell::{Command, is_among};
 use callgate_sql::WipeKind;
 

@@ -2,7 +2,7 @@
 
 use crate::commands::{AND_MORE, Content, Flow};
 use crate::finding::{Findings, Kind, outline};
-use crate::network::{self, HTTP_CLIENTS, SOCKET_CLIENTS};
+use callgate_shell::network::{self, HTTP_CLIENTS, SOCKET_CLIENTS};
 use callgate_shell::{Command, is_among};
 
 const DECODERS: &str = "base64 base32 basenc xxd rev tr openssl uudecode gunzip zcat bunzip2 unxz";

@@ -2,9 +2,9 @@
 
 use crate::commands::{Content, Flow};
 use crate::finding::{Findings, Kind};
-use crate::network::{self, HTTP_CLIENTS, SOCKET_CLIENTS, host_of, is_loopback};
 use crate::paths::{Normal, is_whole_tree};
 use crate::{credentials, git};
+use callgate_shell::network::{self, HTTP_CLIENTS, SOCKET_CLIENTS, host_of, is_loopback};
 use callgate_shell::{Command, is_among};
 
 const ARCHIVERS: &str = "tar bsdtar gtar zip 7z 7za cpio";

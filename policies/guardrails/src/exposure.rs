@@ -139,8 +139,8 @@ fn on_machine(command: &Command) -> Option<Effect> {
         }
         "http.server" | "simplehttpserver" | "http-server" | "miniserve" => {
             let folder = command.resolve(command.values_of("-d --directory").next().unwrap_or("."));
-            let is_local =
-                command.values_of("-b --bind -a").any(crate::network::is_loopback) && !mentions("0.0.0.0");
+            let is_local = command.values_of("-b --bind -a").any(callgate_shell::network::is_loopback)
+                && !mentions("0.0.0.0");
             let is_personal = folder.starts_with(['~', '/']) && is_whole_tree(&folder)
                 || crate::credentials::kind_of(&folder).is_some();
             (

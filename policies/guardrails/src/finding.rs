@@ -135,7 +135,7 @@ pub fn outline(command: &Command) -> String {
         let has_separate_value =
             is_hidden && !word.contains('=') && (word.len() == 2 || word.starts_with("--"));
         if !std::mem::replace(&mut skips_next, has_separate_value) && !is_hidden {
-            shown.extend([" ", &crate::network::without_login(word)]);
+            shown.extend([" ", &callgate_shell::network::without_login(word)]);
         }
     }
     match command.folder.as_str() {

@@ -2,8 +2,8 @@
 
 use crate::commands::Flow;
 use crate::finding::{Effect, Findings, Kind};
-use crate::network::{self, SOCKET_CLIENTS};
 use crate::paths::Normal;
+use callgate_shell::network::{self, SOCKET_CLIENTS};
 use callgate_shell::{Command, Language, is_among};
 
 const SSH_ACCESS: Effect = ("ssh_access", "changes who can sign in over SSH");

@@ -13,7 +13,6 @@ mod files;
 mod finding;
 mod footholds;
 mod git;
-mod network;
 mod paths;
 mod secrets;
 mod settings;

@@ -84,7 +84,10 @@ fn is_live(text: &str, hit: &Found) -> bool {
 pub fn hint(text: &str, hit: &Found) -> String {
     if hit.preset == "url_password" {
         let address = text[hit.range.end..].split_whitespace().next().unwrap_or_default();
-        return format!("for {}", crate::network::host_of(address).trim_end_matches(['"', '\'', ',']));
+        return format!(
+            "for {}",
+            callgate_shell::network::host_of(address).trim_end_matches(['"', '\'', ','])
+        );
     }
     let secret = &text[hit.range.clone()];
     let body = secret.split("-----END").next().unwrap_or(secret);

@@ -3,7 +3,8 @@
 use crate::commands::{self, fingerprint};
 use crate::finding::{Findings, Kind};
 use crate::tampering::Protected;
-use crate::{agent_settings, credentials, databases, destructive, footholds, network};
+use crate::{agent_settings, credentials, databases, destructive, footholds};
+use callgate_shell::network;
 
 const SPAWNS: &[&str] = &[
     "system(",

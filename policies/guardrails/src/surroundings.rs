@@ -1,7 +1,7 @@
 //! What decides where a script's commands act, beside their own words: variables, hosts and containers.
 
 use crate::finding::outline;
-use crate::network::without_login;
+use callgate_shell::network::without_login;
 use callgate_shell::{Command, UNKNOWN, is_among};
 
 const MOST_SHOWN: usize = 8;

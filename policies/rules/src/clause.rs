@@ -121,23 +121,28 @@ impl Clause {
     /// A restricting rule needs any value that may match; a permitting one needs all to match.
     pub fn holds(&self, facts: &mut Facts, stance: Stance) -> bool {
         let restricting = stance == Stance::Restricting;
+        let is_result = facts.selections.reads_result;
         let selection = facts.selections.at(self.path);
         if selection.obscured || selection.is_guesswork && !restricting {
             return restricting;
         }
         let (mut values, mut strings) = (0, 0);
         let mut undecided = |value: &Value| {
+            // A model reads a result's numbers as text, and a value of another type hides nothing from a rule.
+            let spelt = (is_result && !value.is_string()).then(|| value.to_string());
+            let text = value.as_str().or(spelt.as_deref());
             let answer = match &self.test {
-                Test::Regex(pattern, _) => value.as_str().and_then(|text| {
+                Test::Regex(pattern, _) => text.and_then(|text| {
                     strings += 1;
                     facts.matches.test(*pattern, strings - 1, text)
                 }),
                 Test::OneOf(expected) => one_of(value, expected),
                 Test::SameList(expected) => equals(value, expected),
-                Test::Contains(part) => value.as_str().map(|text| text.contains(part)),
+                Test::Contains(part) => text.map(|text| text.contains(part)),
                 Test::InRanges(ranges) => in_ranges(value, ranges),
                 Test::Compares(wanted, bound) => compare(value, bound).map(|order| order == *wanted),
             };
+            let answer = answer.or((is_result && !matches!(self.test, Test::Regex(..))).then_some(false));
             values += 1;
             answer.map_or(restricting, |yes| yes != self.negated) != restricting
         };

@@ -7,23 +7,27 @@ mod glob;
 mod language;
 mod paths;
 mod patterns;
+mod results;
 mod rule;
 mod sanitize;
 mod settings;
 #[cfg(test)]
 mod tests;
 
-use callgate_sdk::{Call, Condition, Decision, Policy, SettingsError, Setup, Verdict};
+use callgate_sdk::{
+    Call, Condition, Decision, Inspection, Inspector, Json, Policy, SettingsError, Setup, Verdict,
+};
 use rule::{Facts, Miss, Rule, Tables};
-use settings::{Settings, VerdictName};
+use settings::{Occasion, Settings, VerdictName};
 use std::collections::BTreeMap;
 
-callgate_sdk::export_policy!(Rules);
+callgate_sdk::export_inspecting_policy!(Rules);
 
 struct Rules {
     default_verdict: Verdict,
     /// In the order of evaluation.
     rules: Vec<Rule>,
+    on_results: Vec<Rule>,
     /// The rules that can match each tool and server that a rule names, so that a call meets only its own.
     by_tool: BTreeMap<String, Vec<usize>>,
     by_server: BTreeMap<String, Vec<usize>>,
@@ -54,7 +58,11 @@ impl Policy for Rules {
         }
         rules.sort_by_key(|rule| rule.priority);
         tables.patterns.finish();
+        let (on_results, rules): (Vec<_>, Vec<_>) =
+            rules.into_iter().partition(|rule| rule.on == Occasion::Result);
+        setup.inspect_only(&on_results.iter().map(|rule| rule.tool.escaped()).collect::<Vec<_>>());
         warn_of_unreachable(&rules, setup);
+        warn_of_unreachable(&on_results, setup);
         declare_triggers(&rules, &tables, settings.default_verdict.into(), setup);
         setup.sample("sample.tool", r#"{"text":"a sample"}"#);
 
@@ -77,6 +85,7 @@ impl Policy for Rules {
             for_any_server: those(&|rule| rule.server().is_none()),
             with_sequence: those(&|rule| rule.sequence.is_some()),
             rules,
+            on_results,
             tables,
         })
     }
@@ -108,7 +117,7 @@ impl Policy for Rules {
             match (miss, &rule.sanitizer) {
                 (Some(_), _) => {}
                 (None, Some(sanitizer)) => {
-                    if let Err(reason) = sanitizer.redact(call.arguments(), &mut redactions) {
+                    if let Err(reason) = sanitizer.redact(call.arguments(), |_| true, &mut redactions) {
                         return Decision::deny(reason).by_rule(&rule.label);
                     }
                     first_redactor = first_redactor.or((!redactions.is_empty()).then_some(rule));
@@ -139,6 +148,12 @@ impl Policy for Rules {
             (Verdict::PendingApproval, _) => Decision { redactions, ..decision },
             (_, Some(redactor)) => Decision { redactions, ..redactor.decision() },
         }
+    }
+}
+
+impl Inspector for Rules {
+    fn inspect(&self, call: &Call, result: &Json) -> Inspection {
+        results::inspect(&self.on_results, &self.tables, call, result)
     }
 }
 

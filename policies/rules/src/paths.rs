@@ -1,6 +1,7 @@
 //! JSONPath selection. A plain path is fetched from the host, so the rest is never parsed.
 
 use crate::language::{Language, Lines};
+use crate::results;
 use callgate_sdk::Json;
 use serde_json::Value;
 use serde_json_path::JsonPath;
@@ -103,13 +104,27 @@ impl Selection {
 pub struct Selections<'a> {
     paths: &'a Paths,
     arguments: &'a Json<'a>,
+    pub reads_result: bool,
     whole: OnceCell<Option<Value>>,
+    /// Of a result, as [`results::roots`] gives them.
+    roots: OnceCell<Option<Vec<Value>>>,
     selected: Vec<(PathId, Selection)>,
 }
 
 impl<'a> Selections<'a> {
     pub fn new(paths: &'a Paths, arguments: &'a Json<'a>) -> Self {
-        Self { paths, arguments, whole: OnceCell::new(), selected: Vec::new() }
+        Self {
+            paths,
+            arguments,
+            reads_result: false,
+            whole: OnceCell::new(),
+            roots: OnceCell::new(),
+            selected: Vec::new(),
+        }
+    }
+
+    pub fn of_result(paths: &'a Paths, result: &'a Json<'a>) -> Self {
+        Self { reads_result: true, ..Self::new(paths, result) }
     }
 
     pub fn at(&mut self, id: PathId) -> &Selection {
@@ -120,8 +135,9 @@ impl<'a> Selections<'a> {
         &self.selected[index].1
     }
 
-    fn select(&self, Entry { path, read_as, .. }: &Entry) -> Selection {
+    fn select(&self, Entry { source, path, read_as }: &Entry) -> Selection {
         let values = match path {
+            _ if self.reads_result => self.select_in_result(source, path),
             Path::Plain(pointer) => {
                 let string = self.arguments.string(pointer).map(|text| Ok(Value::String(text)));
                 match string.or_else(|| self.arguments.get(pointer)) {
@@ -143,6 +159,19 @@ impl<'a> Selections<'a> {
         let mut read = Lines::default();
         values.iter().for_each(|value| read.add(value, *language));
         Selection { values: read.lines, obscured, is_guesswork: read.is_guesswork }
+    }
+
+    fn select_in_result(&self, source: &str, path: &Path) -> Option<Vec<Value>> {
+        let roots = self.roots.get_or_init(|| results::roots(&self.arguments.text())).as_ref()?;
+        let mut selected: Vec<&Value> = match path {
+            Path::Plain(pointer) => roots.iter().filter_map(|root| root.pointer(pointer)).collect(),
+            Path::Query(query, _) => roots.iter().flat_map(|root| query.query(root).all()).collect(),
+        };
+        // A client may show the model either.
+        if source.starts_with("$.content") && source.ends_with("text") {
+            selected.extend(roots[0].get("structuredContent"));
+        }
+        Some(results::scalars(selected))
     }
 
     /// Servers unwrap lists and parse JSON out of strings, so neither hides a member.

@@ -7,14 +7,15 @@ use crate::glob::Glob;
 use crate::paths::{Paths, Selections};
 use crate::patterns::{Matches, Patterns};
 use crate::sanitize::Sanitizer;
-use crate::settings::RuleSettings;
-use callgate_sdk::{Call, Condition, Decision, SettingsError, Setup, Verdict};
+use crate::settings::{Occasion, RuleSettings};
+use callgate_sdk::{Call, Condition, Decision, Json, SettingsError, Setup, Verdict};
 use serde_json::Value;
 use std::fmt;
 
 pub struct Rule {
     pub label: String,
     pub priority: i64,
+    pub on: Occasion,
     pub sanitizer: Option<Sanitizer>,
     pub sequence: Option<Sequence>,
     index: usize,
@@ -39,6 +40,8 @@ pub struct Tables {
 /// What one evaluation has learnt so far.
 pub struct Facts<'a> {
     pub call: &'a Call<'a>,
+    /// The arguments, or the result.
+    read: &'a Json<'a>,
     pub selections: Selections<'a>,
     pub matches: Matches<'a>,
     destinations: Option<Vec<Destination>>,
@@ -50,11 +53,20 @@ impl<'a> Facts<'a> {
     pub fn new(call: &'a Call<'a>, tables: &'a Tables) -> Self {
         Self {
             call,
+            read: call.arguments(),
             selections: Selections::new(&tables.paths, call.arguments()),
             matches: Matches::new(&tables.patterns),
             destinations: None,
             skills: None,
             groups: None,
+        }
+    }
+
+    pub fn of_result(call: &'a Call<'a>, result: &'a Json<'a>, tables: &'a Tables) -> Self {
+        Self {
+            read: result,
+            selections: Selections::of_result(&tables.paths, result),
+            ..Self::new(call, tables)
         }
     }
 }
@@ -115,6 +127,15 @@ impl Rule {
             (_, Some(_)) => return Err(SettingsError::at("/sanitize", "needs `verdict: sanitize`")),
             (_, None) => None,
         };
+        if settings.on == Occasion::Result && verdict == Verdict::PendingApproval {
+            return Err(SettingsError::at(
+                "/verdict",
+                "a result cannot wait for approval; `deny` withholds it",
+            ));
+        }
+        if settings.on == Occasion::Result && (settings.sequence.is_some() || settings.rate_limit.is_some()) {
+            return Err(SettingsError::at("/on", "`sequence` and `rate_limit` count calls, not results"));
+        }
         if settings.sequence.is_some() || settings.rate_limit.is_some() {
             if settings.label.is_none() {
                 return Err(SettingsError::at("", "add a `label`, which names the rule's counters"));
@@ -129,6 +150,7 @@ impl Rule {
         Ok(Self {
             label: label.to_owned(),
             priority: settings.priority,
+            on: settings.on,
             index,
             verdict,
             reason: settings.reason.unwrap_or_else(|| default_reason(label)),
@@ -165,7 +187,7 @@ impl Rule {
             return Some(Miss::Clause(clause));
         }
         if let Some(egress) = &self.egress {
-            let find = || Destination::all_in(call.arguments());
+            let find = || Destination::all_in(facts.read);
             if !egress.holds(facts.destinations.get_or_insert_with(find)) {
                 return Some(Miss::Condition("egress"));
             }

@@ -3,7 +3,7 @@
 use crate::patterns::Pattern;
 use crate::settings::SanitizeSettings;
 use callgate_presets::{Finder, PRESETS};
-use callgate_sdk::{Json, Redaction, SettingsError, Setup, TextTest};
+use callgate_sdk::{Json, Redaction, SettingsError, Setup, Text, TextTest};
 use std::ops::Range;
 
 pub struct Sanitizer {
@@ -41,12 +41,17 @@ impl Sanitizer {
     }
 
     /// Fails if a pattern gave up, since the text may then hold what it looks for.
-    pub fn redact(&self, arguments: &Json, redactions: &mut Vec<Redaction>) -> Result<(), &'static str> {
-        let walk = arguments.walk();
+    pub fn redact(
+        &self,
+        json: &Json,
+        is_text: fn(&Text) -> bool,
+        redactions: &mut Vec<Redaction>,
+    ) -> Result<(), &'static str> {
+        let walk = json.walk();
         if self.custom.is_empty() && self.presets.first_sign(walk.buffer()).is_none() {
             return Ok(());
         }
-        for piece in walk.iter() {
+        for piece in walk.iter().filter(is_text) {
             let found = self.presets.find(piece.text, piece.key());
             redactions.extend(found.into_iter().map(|found| piece.redact(found.range, found.preset)));
             for pattern in &self.custom {

@@ -40,6 +40,8 @@ impl From<VerdictName> for Verdict {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RuleSettings {
+    #[serde(default)]
+    pub on: Occasion,
     pub label: Option<String>,
     #[serde(default)]
     pub priority: i64,
@@ -54,6 +56,14 @@ pub struct RuleSettings {
     pub verdict: VerdictName,
     pub reason: Option<String>,
     pub sanitize: Option<SanitizeSettings>,
+}
+
+#[derive(Deserialize, Default, Clone, Copy, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub enum Occasion {
+    #[default]
+    Call,
+    Result,
 }
 
 #[derive(Deserialize)]

@@ -8,6 +8,7 @@ mod code;
 mod command;
 mod expansion;
 mod nesting;
+pub mod network;
 mod parameters;
 mod quoting;
 mod reader;

@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Once;
 
 /// One key for all tests, so that they share compiled policies.
-const SECRET_KEY: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
+pub const SECRET_KEY: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
 
 /// A user's folder, with a config file in it.
 pub struct Home {
@@ -264,6 +264,15 @@ impl Gateway {
             &[("authorization", &format!("Bearer {key}"))],
             &body.to_string(),
         )
+    }
+
+    pub fn observe_as(&self, key: &str, body: Value) -> Response {
+        let url = format!("{}/api/v1/firewall/observe", self.url);
+        request("POST", &url, &[("authorization", &format!("Bearer {key}"))], &body.to_string())
+    }
+
+    pub fn observe(&self, body: Value) -> Value {
+        self.observe_as(&self.key(), body).ok()
     }
 
     pub fn api_as(&self, token: &str, method: &str, path: &str, body: Value) -> Response {

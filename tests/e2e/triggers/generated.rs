@@ -291,6 +291,12 @@ impl Trial {
                 inputs.as_ref().map(|inputs| Shared::parse(inputs).unwrap()),
             ),
             checks_triggers,
+            profile: callgate_core::labels::infer(
+                tool,
+                None,
+                Some(Shared::parse(arguments).unwrap().value()),
+            )
+            .profile,
             ..Subject::sample(tool, Shared::empty_object())
         };
         let untriggered = || self.policies[0].stats.untriggered.load(Relaxed);
@@ -355,5 +361,20 @@ async fn the_guardrails_answer_the_same_with_their_triggers_as_without() {
             untriggered += usize::from(trial.compare(tool, &arguments, inputs).await);
         }
         assert!((CALLS / 5..CALLS * 9 / 10).contains(&untriggered), "seed {seed}: {untriggered}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn flow_answers_the_same_with_its_triggers_as_without() {
+    let lists = json!({ "private": ["*.read*"], "untrusted": ["{a,b}.*"], "outbound": ["*e"] });
+    for (seed, settings) in seeds(2).zip([json!({}), lists].into_iter().cycle()) {
+        let mut trial = Trial::of("flow", settings, Rng::with_seed(seed)).await;
+        let mut untriggered = 0;
+        for _ in 0..CALLS {
+            let tool = pick(&mut trial.rng, TOOLS);
+            let arguments = object(&mut trial.rng, KEYS, DANGERS, 2);
+            untriggered += usize::from(trial.compare(tool, &arguments, None).await);
+        }
+        assert!((CALLS / 20..CALLS * 19 / 20).contains(&untriggered), "seed {seed}: {untriggered}");
     }
 }

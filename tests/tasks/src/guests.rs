@@ -15,7 +15,8 @@ const GUESTS: [(&str, &str); 4] = [
     ("flow", "host/builtin/flow.wasm"),
     ("probe", "tests/fixtures/probe.wasm"),
 ];
-const SHARED_SOURCES: [&str; 5] = ["wit", "guest-sdk", "policies/presets", "policies/shell", "policies/sql"];
+const SHARED_SOURCES: [&str; 6] =
+    ["wit", "guest-sdk", "policies/addresses", "policies/presets", "policies/shell", "policies/sql"];
 const WORKSPACE: &str = "policies/guests.toml";
 const LOCKFILE: &str = "policies/guests.lock";
 const SOURCES_DIGEST: &str = "host/builtin/sources.sha256";

@@ -5,7 +5,7 @@
 import { h } from "../../lib/dom.js";
 import { stateBadge } from "../../ui/badges.js";
 import { code, commaList, facts, link, muted, padded } from "../../ui/blocks.js";
-import { callFindingNote, findingNote } from "../../ui/findings.js";
+import { callFindingsView, findingNote } from "../../ui/findings.js";
 import { jsonView } from "../../ui/json-view.js";
 import { exactTime, relativeTime } from "../../ui/time.js";
 
@@ -77,6 +77,6 @@ function groundView({ source, rule, reason, findings }) {
       skill && ["Skill ", link(skill, "skills", skill)],
       rule && [", rule ", code(rule)],
     ),
-    findings?.map(callFindingNote),
+    callFindingsView(findings ?? []),
   );
 }

@@ -17,6 +17,9 @@ pub struct Content {
     pub parts: Vec<Part>,
     /// A trusted publisher signed it.
     pub signed: bool,
+    /// The tools of the same server that are not among the parts, and that they may mention.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sibling_names: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
@@ -124,7 +127,7 @@ impl Content {
         let instructions =
             definitions.instructions.iter().map(|text| Part::new(PartKind::Instructions, "", text));
         let parts = definitions.tools.iter().map(Part::of_tool).chain(prompts).chain(instructions).collect();
-        Self { kind: Kind::McpServer, source: Origin::ByoMcp, manifest, parts, signed: false }
+        Self { kind: Kind::McpServer, source: Origin::ByoMcp, manifest, parts, ..Self::default() }
     }
 
     /// Reads a manifest, and gives the name in it too.
@@ -144,7 +147,7 @@ impl Content {
         let manifest = Manifest { allowed_tools: written.allowed_tools, scopes: written.scopes };
         Ok((
             written.name,
-            Self { kind: written.kind, source: written.source, manifest, parts, signed: false },
+            Self { kind: written.kind, source: written.source, manifest, parts, ..Self::default() },
         ))
     }
 

@@ -8,6 +8,8 @@ mod hidden;
 mod normalise;
 mod phrases;
 mod reach;
+mod results;
+mod structure;
 
 use super::{Content, Origin, Part, PartKind};
 use crate::digest::Digest;
@@ -16,6 +18,7 @@ use crate::text::{cut, visible_line};
 use detectors::Register;
 pub use front_matter::{FrontMatter, salvage};
 pub use phrases::forget_vocabulary;
+pub use results::flagged_in_result;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
@@ -131,6 +134,7 @@ pub struct Report {
 pub fn scan(content: &Content) -> Report {
     let mut scanner = Scanner {
         content,
+        own_words: structure::OwnWords::of(content),
         report: Report { signed: content.signed, ..Report::default() },
         ids: HashSet::new(),
         noted: HashSet::new(),
@@ -154,6 +158,7 @@ pub fn is_injected(value: crate::json::Value) -> bool {
 
 struct Scanner<'a> {
     content: &'a Content,
+    own_words: structure::OwnWords,
     report: Report,
     ids: HashSet<String>,
     /// What has been reported as information once, and need not be again.
@@ -200,10 +205,12 @@ impl Scanner<'_> {
         reach::check_definition(self, part, document.root());
         let walk = Walk::new(document.root(), None);
         for span in walk.spans.iter().filter(|span| span.kind != TextKind::Number) {
-            let is_schema_link =
-                walk.text(&walk.spans[span.key as usize]).starts_with('$') && !walk.text(span).contains(' ');
+            let key = walk.text(&walk.spans[span.key as usize]);
+            let is_schema_link = key.starts_with('$') && !walk.text(span).contains(' ');
             let passage = Passage { part, text: walk.text(span), pointer: &|| walk.pointer(span) };
-            if !self.clean.contains(passage.text) && !self.injections(&passage, Register::Definition) {
+            // A value such as `default` is judged by where it stands.
+            let is_known = self.clean.contains(passage.text) && !matches!(key, "default" | "const");
+            if !is_known && !self.injections(&passage, Register::Definition, key) {
                 self.clean.insert(passage.text.to_owned());
             }
             if !is_schema_link {
@@ -213,14 +220,26 @@ impl Scanner<'_> {
     }
 
     fn passage(&mut self, passage: &Passage, register: Register) {
-        self.injections(passage, register);
+        self.injections(passage, register, "");
         reach::check_hosts(self, passage);
         reach::check_usage(self, passage);
     }
 
     /// Says whether it found any.
-    fn injections(&mut self, passage: &Passage, register: Register) -> bool {
-        let hits = detectors::find(passage.text, register);
+    fn injections(&mut self, passage: &Passage, register: Register, key: &str) -> bool {
+        let mut hits = detectors::find(passage.text, register);
+        let is_servers = self.content.kind == super::Kind::McpServer || passage.part.kind == PartKind::Tool;
+        if hits.is_empty() && register == Register::Definition && is_servers {
+            let parameter = || {
+                (passage.pointer)()
+                    .rsplit('/')
+                    .filter(|token| token.parse::<usize>().is_err())
+                    .nth(1)
+                    .unwrap_or_default()
+                    .to_owned()
+            };
+            hits.extend(structure::find_in(passage.text, key, &parameter, &self.own_words));
+        }
         for hit in &hits {
             self.in_passage(
                 passage,

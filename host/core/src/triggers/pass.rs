@@ -5,6 +5,7 @@ use super::pattern::Pattern;
 use super::screen::{Link, Screen, WORDS_PER_SIEVE};
 use super::{Check, Condition, Triggers, Truth};
 use crate::json::{Kind, Resolver, TextKind, TextSpan, Value, Walk, tokens};
+use crate::labels::Labels;
 use std::sync::Arc;
 
 /// What one policy's patterns may read, beside half of the arguments' size.
@@ -22,6 +23,7 @@ pub struct Facts<'a> {
     pub principal: &'a str,
     pub groups: &'a [String],
     pub skills: &'a [Arc<str>],
+    pub labels: Labels,
     pub arguments: Value<'a>,
     /// Of those arguments. It is asked for only if a condition needs it.
     pub text: &'a dyn HasWalk,
@@ -68,7 +70,7 @@ impl<'a> Pass<'a> {
     }
 
     pub fn holds(&mut self, triggers: &Triggers, condition: &Condition, link: &Link) -> Truth {
-        let Facts { principal, groups, skills, text, .. } = self.facts;
+        let Facts { principal, groups, skills, labels, text, .. } = self.facts;
         let steps = &mut self.steps;
         let mut matches = |id, name: &str| triggers.pattern(id).search_whole(name, steps);
         match condition {
@@ -76,6 +78,7 @@ impl<'a> Pass<'a> {
             Condition::Principal(id) => matches(*id, principal),
             Condition::Group(id) => Truth::of_any(groups.iter().map(|group| matches(*id, group))),
             Condition::Skill(id) => Truth::of_any(skills.iter().map(|skill| matches(*id, skill))),
+            Condition::Label(label) => labels.has(*label).into(),
             Condition::Key(id) => {
                 let keys = self.keys.get_or_insert_with(|| keys_of_strings(text.walk()));
                 Truth::of_any(keys.iter().map(|key| matches(*id, key)))

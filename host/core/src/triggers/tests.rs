@@ -26,8 +26,14 @@ fn screen_of(condition: impl FnOnce(&mut Compiler) -> Condition) -> Screen {
 fn holds(screen: &Screen, arguments: &str) -> Option<bool> {
     let document = Document::parse(arguments).unwrap();
     let walk = Walk::new(document.root(), None);
-    let facts =
-        Facts { principal: "agent", groups: &[], skills: &[], arguments: document.root(), text: &walk };
+    let facts = Facts {
+        principal: "agent",
+        groups: &[],
+        skills: &[],
+        labels: Default::default(),
+        arguments: document.root(),
+        text: &walk,
+    };
     screen.answers(facts)[0].map(|answer| answer.verdict == Verdict::Deny)
 }
 

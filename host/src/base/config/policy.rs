@@ -105,6 +105,8 @@ pub enum Capability {
     Results,
     /// Redacting. Only a pack needs it; your own modules always may.
     Redact,
+    /// Asking where addresses and passages came from.
+    Provenance,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

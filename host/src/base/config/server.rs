@@ -3,6 +3,7 @@
 use super::{Grants, Period, SandboxConfig};
 use callgate_core::baseline::{Ignore, ToolFilter};
 use callgate_core::json::escape_token;
+use callgate_core::labels::{self, LabelTable};
 use callgate_core::mcp::{ClientFeature, Revision};
 use callgate_core::skill::Manifest;
 use schemars::JsonSchema;
@@ -58,6 +59,10 @@ pub struct ServerConfig {
     /// Keys of a request's `_meta` that go on, beside the specification's.
     pub forward_meta: Vec<String>,
     pub tools: ToolFilter,
+    /// For globs of its tools' own names, all the labels that they have.
+    #[schemars(with = "labels::Written")]
+    #[serde(skip_serializing_if = "LabelTable::is_empty")]
+    pub labels: LabelTable,
     pub ignore: Ignore,
     pub on_drift: OnDrift,
     pub manifest: Manifest,
@@ -173,6 +178,7 @@ impl Default for ServerConfig {
             client_features: ClientFeature::ALL.to_vec(),
             forward_meta: Vec::new(),
             tools: ToolFilter::default(),
+            labels: LabelTable::default(),
             ignore: Ignore::default(),
             on_drift: OnDrift::CloseServer,
             manifest: Manifest::default(),

@@ -2,10 +2,9 @@
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use callgate_core::json::{self, Kind, Object, Value};
+use callgate_core::provenance::SECRETS;
 use callgate_core::text::cut;
-use callgate_presets::Finder;
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
 
 /// A shorter value would also match ordinary text.
 const SHORTEST: usize = 16;
@@ -26,8 +25,6 @@ const SECRET_KEYS: [&str; 9] = [
     "privatekey",
 ];
 
-static LIKELY: LazyLock<Finder> = LazyLock::new(|| Finder::new(callgate_presets::secrets()));
-
 /// Masks a server's own credentials.
 #[derive(Default)]
 pub struct Masker(Option<AhoCorasick>);
@@ -39,6 +36,11 @@ impl Masker {
         let pieces: BTreeSet<&str> = pieces.filter(|secret| secret.len() >= SHORTEST).collect();
         let search = || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&pieces).ok();
         Self((!pieces.is_empty()).then(search).flatten())
+    }
+
+    /// Whether a decoded text plainly holds one.
+    pub fn is_in(&self, text: &str) -> bool {
+        self.0.as_ref().is_some_and(|search| search.is_match(text))
     }
 
     /// None if the text holds no credential, plainly or in JSON that it quotes.
@@ -79,7 +81,7 @@ impl Masker {
 
 /// The text with everything that looks like a credential replaced.
 pub fn mask_secrets(text: &str) -> String {
-    LIKELY.mask(text, None)
+    SECRETS.mask(text, None)
 }
 
 /// A short form of a call's arguments for the log, with likely secrets masked.
@@ -92,7 +94,7 @@ fn shorten(value: Value, key: &str, room: &mut usize) -> String {
     *room = room.saturating_sub(1);
     let bare_key = cut(key, 64).to_ascii_lowercase().replace(['_', '-'], "");
     let brief = |text: &str| {
-        cut(&LIKELY.mask(&cut(text, 20 * SUMMARY_STRING), Some(key)), SUMMARY_STRING).into_owned()
+        cut(&SECRETS.mask(&cut(text, 20 * SUMMARY_STRING), Some(key)), SUMMARY_STRING).into_owned()
     };
     match value.kind() {
         Kind::Null | Kind::Bool => value.raw().to_owned(),

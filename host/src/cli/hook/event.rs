@@ -7,9 +7,11 @@ use std::path::PathBuf;
 
 const TOOL_USE: &str = "PreToolUse";
 const TYPED_COMMAND: &str = "UserPromptExpansion";
-const PROMPT: &str = "UserPromptSubmit";
+pub const PROMPT: &str = "UserPromptSubmit";
 const SETTINGS_CHANGE: &str = "ConfigChange";
-pub const EVENTS: [&str; 4] = [TOOL_USE, TYPED_COMMAND, PROMPT, SETTINGS_CHANGE];
+pub const TOOL_RESULT: &str = "PostToolUse";
+pub const TOOL_FAILURE: &str = "PostToolUseFailure";
+pub const EVENTS: [&str; 6] = [TOOL_USE, TYPED_COMMAND, PROMPT, SETTINGS_CHANGE, TOOL_RESULT, TOOL_FAILURE];
 
 pub enum Event {
     ToolUse {

@@ -99,17 +99,11 @@ pub fn changes(before: &Value, after: &Value) -> Vec<String> {
 
 /// Checks settings against a pack's own schema, which may refer to nothing outside itself.
 pub fn validate(settings: &Value, schema: &Value) -> Packed<()> {
-    const PLACE: &str = "pack:/settings.schema.json";
-    let mut compiler = boon::Compiler::new();
-    let mut schemas = boon::Schemas::new();
-    compiler.use_loader(Box::new(boon::SchemeUrlLoader::new()));
-    let unusable = |error| refusal(format!("its settings schema is not valid: {error:#}"));
-    compiler.add_resource(PLACE, schema.clone()).map_err(unusable)?;
-    let compiled = compiler.compile(PLACE, &mut schemas).map_err(unusable)?;
-    schemas.validate(settings, compiled).map_err(|error| {
-        let causes: Vec<_> = error.to_string().lines().skip(1).map(|line| line.trim().to_owned()).collect();
-        super::PackError(format!("the settings do not fit the pack's schema: {}", causes.join(" ")))
-    })
+    let schema = crate::base::schema::Schema::compile(schema.clone(), false)
+        .map_err(|cause| refusal(format!("its settings schema is not valid: {cause}")))?;
+    schema
+        .check(settings)
+        .map_err(|causes| super::PackError(format!("the settings do not fit the pack's schema: {causes}")))
 }
 
 #[test]

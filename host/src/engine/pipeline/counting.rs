@@ -14,8 +14,17 @@ pub async fn judge_on_true_counts(
     call: &Call,
     evaluation: &EvaluationContext,
 ) -> StoreResult<Judgement> {
+    let mut has_caught_up = false;
     loop {
         let judgement = judge(registry, call, evaluation).await;
+        // Likewise, a ledger is brought up to date only for a call that asks it.
+        if let Some((own, position)) = judgement.subject.recall.asked().filter(|_| !has_caught_up) {
+            Box::pin(pipeline.ledgers.catch_up(own, &registry.config)).await?;
+            has_caught_up = true;
+            if own.position() != *position {
+                continue;
+            }
+        }
         if pipeline.store.shared().is_none()
             || !misread(pipeline, &evaluation.readings, evaluation.now).await?
         {

@@ -1,6 +1,7 @@
 //! Shows a result to the policies that the operator allowed to see results.
 
 use super::Pipeline;
+use super::conform::conforming;
 use super::judge::{settle, shadowed};
 use crate::base::offload;
 use crate::engine::pipeline::counting;
@@ -23,6 +24,9 @@ pub enum Inspected {
 /// Past this, a result's index and walk would be many times its size.
 const MOST_VALUES: usize = 2_000_000;
 
+pub(super) const UNSTORED: &str = "the gateway cannot use its store";
+pub(super) const MISFIT: &str = "the redacted result would not fit the tool's output schema";
+
 pub(super) fn has_inspectors(policies: &[Arc<Policy>], subject: &Subject) -> bool {
     inspectors(policies, subject).next().is_some()
 }
@@ -37,15 +41,27 @@ pub struct Inspection {
 
 /// `result` is the JSON text of the server's result, or of its error. It has no side effects.
 pub async fn inspect(policies: &[Arc<Policy>], subject: &Arc<Subject>, result: &str) -> Inspection {
+    inspect_after(policies, subject, result, None).await
+}
+
+/// `own` is the host's answer, if it found anything.
+async fn inspect_after(
+    policies: &[Arc<Policy>],
+    subject: &Arc<Subject>,
+    result: &str,
+    own: Option<&Answer>,
+) -> Inspection {
     let mut tally = Tally::default();
     let mut detail = Detail { kind: EventKind::Result, ..Detail::default() };
     let mut staged = Vec::new();
-    let parsed = offload::if_large(result.len(), || Document::parse_at_most(result.to_owned(), MOST_VALUES));
-    let parsed =
-        parsed.map(|result| Arc::new(Readable::new(result.into(), None))).map_err(|(error, _)| error);
+    let parsed = std::sync::LazyLock::new(|| {
+        let parsed =
+            offload::if_large(result.len(), || Document::parse_at_most(result.to_owned(), MOST_VALUES));
+        parsed.map(|result| Arc::new(Readable::new(result.into(), None))).map_err(|(error, _)| error)
+    });
     tally.add(Answer::new(Source::Host, Verdict::Allow, ""));
     for policy in inspectors(policies, subject) {
-        let answer = match &parsed {
+        let answer = match &*parsed {
             Err(error) => {
                 Answer::new(policy.source(), Verdict::Deny, format!("it cannot be inspected: {error}"))
             }
@@ -66,14 +82,23 @@ pub async fn inspect(policies: &[Arc<Policy>], subject: &Arc<Subject>, result: &
         }
     }
 
+    own.into_iter().for_each(|own| tally.add(own.clone()));
+    detail.findings = own.map(|own| own.findings.clone()).unwrap_or_default().into();
     let redactions = std::mem::take(&mut tally.redactions);
-    let (answer, _) = tally.finish();
+    let (mut answer, _) = tally.finish();
     let redacted =
         || Shared::parse(json::redact(parsed.as_ref().ok()?.value.value(), &redactions).ok()?.text).ok();
     let inspected = match answer.verdict {
         Verdict::Allow | Verdict::Audit => Inspected::Untouched,
         Verdict::Sanitize if let Some(redacted) = offload::if_large(result.len(), redacted) => {
-            Inspected::Redacted(redacted)
+            match offload::blocking(|| conforming(result, redacted, subject.definition.as_ref())) {
+                Some(conforming) => Inspected::Redacted(conforming),
+                None => {
+                    answer.verdict = Verdict::Deny;
+                    answer.reason = format!("{}, and {MISFIT}", answer.reason);
+                    Inspected::Withheld(answer.reason.clone())
+                }
+            }
         }
         _ => Inspected::Withheld(answer.reason.clone()),
     };
@@ -84,7 +109,9 @@ fn inspectors<'a>(
     policies: &'a [Arc<Policy>],
     subject: &'a Subject,
 ) -> impl Iterator<Item = &'a Arc<Policy>> {
-    policies.iter().filter(|policy| policy.inspects() && policy.judges(&subject.tool, &subject.principal))
+    policies
+        .iter()
+        .filter(|policy| policy.inspects(&subject.tool) && policy.judges(&subject.tool, &subject.principal))
 }
 
 /// Inspects a result, and records any objection before the result goes on.
@@ -93,18 +120,19 @@ pub(super) async fn inspect_and_record(
     registry: &Registry,
     subject: &Arc<Subject>,
     result: &str,
+    own: Option<&Answer>,
 ) -> Inspected {
     let counted = async {
-        let mut inspection = inspect(&registry.policies, subject, result).await;
+        let mut inspection = inspect_after(&registry.policies, subject, result, own).await;
         while counting::misread(pipeline, &subject.readings, subject.time).await? {
-            inspection = inspect(&registry.policies, subject, result).await;
+            inspection = inspect_after(&registry.policies, subject, result, own).await;
         }
         StoreResult::Ok((
             counting::apply(pipeline, &inspection.staged, &subject.principal.name, subject.time).await?,
             inspection,
         ))
     };
-    let unstored = || Inspected::Withheld("the gateway cannot use its store".into());
+    let unstored = || Inspected::Withheld(UNSTORED.into());
     let Ok((amounts, Inspection { mut inspected, mut answer, detail, .. })) = counted.await else {
         return unstored();
     };

@@ -6,9 +6,11 @@ use crate::engine::registry::{GoverningSkill, Policy, PolicySet, Registry};
 use crate::engine::sandbox::{Failure, Readable, Run, Subject, standing_answers};
 use crate::state::counters::{Readings, Staged};
 use crate::state::journal::{Judged, Shadowed};
+use crate::state::provenance::{Ledgers, Recall};
 use callgate_core::Millis;
 use callgate_core::digest::Digest;
 use callgate_core::json::{self, RedactionError, Shared};
+use callgate_core::labels::{Labelled, Profile};
 use callgate_core::skill::{Mode, SkillId};
 use callgate_core::text::plain;
 use callgate_core::triggers::StandingAnswer;
@@ -20,6 +22,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 pub struct EvaluationContext {
     pub now: Millis,
     pub readings: Arc<Readings>,
+    pub ledgers: Arc<Ledgers>,
     pub explaining: bool,
 }
 
@@ -58,7 +61,7 @@ pub struct Trace {
 }
 
 pub async fn judge(registry: &Registry, call: &Call, evaluation: &EvaluationContext) -> Judgement {
-    let subject = |tool, definition, skills| {
+    let subject = |tool, definition, skills, profile| {
         Arc::new(Subject {
             tool,
             principal: Arc::clone(&call.principal),
@@ -69,6 +72,11 @@ pub async fn judge(registry: &Registry, call: &Call, evaluation: &EvaluationCont
             skills,
             protected: Arc::clone(&registry.protected),
             readings: Arc::clone(&evaluation.readings),
+            profile,
+            recall: Arc::new(Recall::new(
+                Arc::clone(&evaluation.ledgers),
+                Arc::clone(&registry.servers) as _,
+            )),
             explaining: evaluation.explaining,
             checks_triggers: evaluation.explaining,
             definition_read: AtomicBool::new(false),
@@ -79,7 +87,7 @@ pub async fn judge(registry: &Registry, call: &Call, evaluation: &EvaluationCont
         Ok(routed) => routed,
         Err(misroute) => {
             let judgement = Judgement::new(
-                subject(misroute.tool, None, Arc::default()),
+                subject(misroute.tool, None, Arc::default(), Profile::default()),
                 Answer::host_denial(misroute.reason),
             );
             return Judgement { is_unknown: misroute.is_unknown, ..judgement };
@@ -95,6 +103,7 @@ pub async fn judge(registry: &Registry, call: &Call, evaluation: &EvaluationCont
         Arc::clone(&routed.tool),
         definition,
         skills.iter().map(|skill| Arc::clone(&skill.name)).collect(),
+        profile_of(registry, call, &routed),
     );
 
     let is_tool = matches!(call.target, Target::Server { operation: Operation::CallTool, .. });
@@ -121,6 +130,18 @@ pub async fn judge(registry: &Registry, call: &Call, evaluation: &EvaluationCont
         judgement.skill_ids = skills.iter().map(|skill| Arc::clone(&skill.id)).collect();
     }
     Judgement { routed: Some(routed), ..judgement }
+}
+
+fn profile_of(registry: &Registry, call: &Call, routed: &Routed) -> Profile {
+    match (&call.target, &routed.server, &routed.item) {
+        (Target::Server { operation: Operation::CallTool, .. }, Some(server), Some(item)) => {
+            server.profile_of(item)
+        }
+        (Target::Server { operation, .. }, ..) => {
+            Labelled::of_server_text(*operation == Operation::ReadResource).profile
+        }
+        _ => registry.profile_of(&routed.tool, Some(call.arguments.value())),
+    }
 }
 
 /// The finding names the text that was scanned, so that no grant outlasts a change of it.
@@ -153,9 +174,8 @@ pub async fn judge_subject(policies: &PolicySet, subject: Arc<Subject>, floors: 
     let mut tally = Tally::default();
     for (place, policy) in applying(true) {
         let (answer, mut staged) = judgement.ask(policy, standing[place], &subject, false).await;
-        judgement.judged.push(Judged(Arc::clone(&policy.name), policy.revision, answer.verdict));
         judgement.staged.append(&mut staged);
-        tally.add(answer);
+        judgement.count(policy, answer, &mut tally);
     }
 
     let redactions = std::mem::take(&mut tally.redactions);
@@ -171,7 +191,7 @@ pub async fn judge_subject(policies: &PolicySet, subject: Arc<Subject>, floors: 
                 judgement.outgoing = outgoing;
                 judgement.is_redacted = true;
                 let standing = standing_answers(&screen, &again);
-                for (index, (place, policy)) in applying(true).enumerate() {
+                for (place, policy) in applying(true) {
                     let (mut answer, _) = judgement.ask(policy, standing[place], &again, true).await;
                     if answer.verdict != Verdict::Deny
                         && !answer.redactions.iter().all(|cut| redacted.already_covers(cut))
@@ -179,8 +199,7 @@ pub async fn judge_subject(policies: &PolicySet, subject: Arc<Subject>, floors: 
                         answer.verdict = Verdict::Deny;
                         answer.reason = "redacting the call uncovered more text to redact".into();
                     }
-                    judgement.judged[index].2 = judgement.judged[index].2.max(answer.verdict);
-                    tally.add(answer);
+                    judgement.count(policy, answer, &mut tally);
                 }
                 subject.inherit_reads(&again);
             }
@@ -267,6 +286,17 @@ impl Judgement {
             });
         }
         (answer, run.staged)
+    }
+
+    fn count(&mut self, policy: &Policy, answer: Answer, tally: &mut Tally) {
+        if answer.verdict == Verdict::Allow && policy.only_objects_to(&self.subject.tool) {
+            return;
+        }
+        match self.judged.iter_mut().find(|judged| judged.0 == policy.name) {
+            Some(Judged(.., strictest)) => *strictest = answer.verdict.max(*strictest),
+            None => self.judged.push(Judged(Arc::clone(&policy.name), policy.revision, answer.verdict)),
+        }
+        tally.add(answer);
     }
 
     fn note_shadow(&mut self, policy: &Policy, answer: Answer, staged: Vec<Staged>, enforced: Verdict) {

@@ -74,6 +74,7 @@ impl Pipeline {
             session: subject.session.as_deref().map(Cow::from),
             approval: approval.map(Cow::from),
             skills: Cow::Borrowed(&subject.skills),
+            labels: Some(subject.profile.labels),
             policies: judgement.judged.as_slice().into(),
             shadow: judgement.shadow.as_slice().into(),
             failures: judgement
@@ -96,6 +97,7 @@ impl Pipeline {
                     .then(|| [&subject.protected.places, &subject.protected.readable].map(Cow::from)),
                 inputs: subject.arguments.inputs.as_ref().filter(|_| is_kept).map(|json| json.raw().into()),
                 counters: Cow::Owned(subject.readings.values()),
+                provenance: subject.recall.answers(),
             },
             summary: (judgement.is_redacted || !is_kept).then(|| summarise(judgement.outgoing.value())),
         };

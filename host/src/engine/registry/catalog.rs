@@ -1,9 +1,10 @@
 //! A server's approved tools and prompts, indexed for calls and lists.
 
-use super::Listing;
+use super::{Listing, ShownAddresses};
 use callgate_core::baseline::{Definition, Definitions, Fingerprint, Lens};
 use callgate_core::digest::Digest;
 use callgate_core::json::{Object, Shared};
+use callgate_core::labels::{self, Labelled};
 use callgate_core::mcp::headers::Mirror;
 use callgate_core::mcp::schema::Declared;
 use callgate_core::mcp::{Offers, names};
@@ -18,6 +19,9 @@ pub struct Catalog {
     pub offers: Offers,
     pub instructions: Option<String>,
     lists: [List; 2],
+    /// Of each tool, in their order.
+    labels: OnceLock<Vec<Labelled>>,
+    shown_addresses: OnceLock<ShownAddresses>,
 }
 
 #[derive(Default)]
@@ -32,6 +36,8 @@ pub struct Item {
     /// The name that rules see: `notes.search`, or `notes.prompts/get` for any prompt.
     pub canonical: Arc<str>,
     pub published: String,
+    /// In its list.
+    place: usize,
     pub digest: Digest,
     pub json: Shared,
     /// Since the baseline was last loaded.
@@ -52,6 +58,7 @@ impl Catalog {
             offers: baseline.offers,
             instructions: baseline.instructions.clone(),
             lists: [tools, prompts],
+            ..Self::default()
         }
     }
 
@@ -63,6 +70,28 @@ impl Catalog {
     pub fn named(&self, listing: Listing, name: &str) -> Option<&Arc<Item>> {
         let list = &self.lists[listing as usize];
         list.by_name.get(name).map(|index| &list.items[*index])
+    }
+
+    /// What the definitions say of one of the tools.
+    pub fn inferred_labels(&self, tool: &Item) -> &Labelled {
+        let infer = || {
+            let tools: Vec<_> =
+                self.items(Listing::Tools).iter().map(|tool| (&*tool.canonical, tool.json.value())).collect();
+            labels::infer_together(&tools)
+        };
+        &self.labels.get_or_init(infer)[tool.place]
+    }
+
+    pub(super) fn shown_addresses(&self, server: &str) -> &ShownAddresses {
+        self.shown_addresses.get_or_init(|| {
+            let mut shown = ShownAddresses::default();
+            self.lists
+                .iter()
+                .flat_map(|list| &list.items)
+                .for_each(|item| shown.add(&item.canonical, &item.json));
+            self.instructions.iter().for_each(|instructions| shown.add_text(server, instructions));
+            shown
+        })
     }
 
     pub fn published(&self, listing: Listing, name: &str) -> Option<&Arc<Item>> {
@@ -98,6 +127,7 @@ impl List {
                 name: name.clone(),
                 canonical: canonical(name).into(),
                 published,
+                place: list.items.len(),
                 digest,
                 json: json.clone(),
                 calls: AtomicU64::new(0),

@@ -82,8 +82,8 @@ impl Policy {
         self.within_grants(Box::pin(running).await)
     }
 
-    pub fn inspects(&self) -> bool {
-        self.guest.inspects() && (self.enforces() || self.distrusted.load().is_none())
+    pub fn inspects(&self, tool: &str) -> bool {
+        self.guest.inspects(&self.name_for(tool)) && (self.enforces() || self.distrusted.load().is_none())
     }
 
     pub async fn inspect(&self, subject: &Arc<Subject>, reply: &Arc<Readable>) -> Run<Answer> {
@@ -109,6 +109,12 @@ impl Policy {
 
     pub fn enforces(&self) -> bool {
         !self.candidate && self.spec.mode == PolicyMode::Enforce
+    }
+
+    /// Whether its `allow` is no judgement. `flow` sees every call, and must not end the record of those that nothing judges.
+    pub fn only_objects_to(&self, tool: &str) -> bool {
+        self.spec.module == "builtin:flow"
+            && self.covered().is_some_and(|covered| !covered.matches(&self.name_for(tool)))
     }
 
     /// Whether it judges a tool for at least some callers.
@@ -154,7 +160,7 @@ impl Policy {
 
     fn scope(&self, tool: &str) -> PolicyScope {
         let counters = (!self.withholds(Capability::State)).then(|| self.counters.clone());
-        PolicyScope { counters, alias: self.alias(tool) }
+        PolicyScope { counters, alias: self.alias(tool), enforces: self.enforces() }
     }
 
     fn within_grants(&self, run: Run<Answer>) -> Run<Answer> {

@@ -12,6 +12,8 @@ const MOST_WEIGHT: usize = 400_000;
 #[derive(Default)]
 pub struct PolicySet {
     policies: Vec<Arc<Policy>>,
+    /// Whether any of them asks the ledger. It is not kept for nobody.
+    pub keeps_ledger: bool,
     screens: RwLock<Screens>,
 }
 
@@ -47,7 +49,11 @@ impl PolicySet {
 
 impl From<Vec<Arc<Policy>>> for PolicySet {
     fn from(policies: Vec<Arc<Policy>>) -> Self {
-        Self { policies, screens: RwLock::default() }
+        Self {
+            keeps_ledger: policies.iter().any(|policy| policy.guest.asks_ledger()),
+            policies,
+            screens: RwLock::default(),
+        }
     }
 }
 

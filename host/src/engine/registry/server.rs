@@ -7,6 +7,7 @@ use crate::state::store::ServerRecord;
 use callgate_core::Millis;
 use callgate_core::baseline::{Fingerprint, Lens, SchemaStatus};
 use callgate_core::digest::Digest;
+use callgate_core::labels::Profile;
 use callgate_core::skill::{Mode, PartKind};
 use parking_lot::Mutex;
 use std::collections::{BTreeSet, HashMap};
@@ -181,6 +182,10 @@ impl Server {
     pub fn has_drifted(&self, listing: Listing, name: &str) -> bool {
         self.record.pin.status() == SchemaStatus::Changed
             && (listing == Listing::Prompts || self.record.pin.has_drifted(name))
+    }
+
+    pub fn profile_of(&self, tool: &Item) -> Profile {
+        self.config.labels.profile(&tool.name, self.catalog.inferred_labels(tool).profile)
     }
 
     pub fn instructions(&self) -> Option<&str> {

@@ -35,10 +35,12 @@ const HEAVY_BYTES: usize = 1 << 20;
 pub struct Guest {
     pub described: Described,
     pub tools: Globs,
+    inspected_tools: Option<Globs>,
     limits: PolicyLimits,
     grants: BTreeSet<Capability>,
     lanes: ArcSwap<Lanes>,
     exports_inspector: bool,
+    is_built_in: bool,
     own_threads: Arc<Budget>,
     threads: Arc<Budget>,
 }
@@ -57,7 +59,7 @@ pub struct Run<T> {
 pub struct Failure {
     pub cause: String,
     pub backtrace: Option<String>,
-    pub needs_unread_counter: bool,
+    pub needs_unrecorded_state: bool,
     pub contradicts_triggers: bool,
     pub(super) out_of_fuel: bool,
 }
@@ -76,6 +78,7 @@ pub struct PolicyScope {
     pub counters: Option<CounterSpace>,
     /// The name under which it knows the tool, if not the canonical one.
     pub alias: Option<String>,
+    pub enforces: bool,
 }
 
 impl Guest {
@@ -88,9 +91,16 @@ impl Guest {
     ) -> Result<Arc<Self>, Fault> {
         let guest = Arc::new(Self {
             tools: described.interest.tools.clone().try_into().map_err(Fault::new)?,
+            inspected_tools: described
+                .inspected_tools
+                .clone()
+                .map(Globs::try_from)
+                .transpose()
+                .map_err(Fault::new)?,
             described,
             limits: job.limits.clone(),
             grants: job.grants.clone(),
+            is_built_in: job.is_built_in,
             exports_inspector: lanes.small.inspects(),
             lanes: ArcSwap::from_pointee(lanes),
             own_threads: super::turns(THREADS_EACH),
@@ -101,7 +111,11 @@ impl Guest {
             let subject = Arc::new(Subject::sample(&sample.tool, arguments));
             let screen = Screen::new([(Arc::clone(&guest.described.triggers), Some(&sample.tool))]);
             let standing = standing_answers(&screen, &subject).pop().flatten();
-            let scope = PolicyScope { counters: Some(CounterSpace::enforcing("sample")), alias: None };
+            let scope = PolicyScope {
+                counters: Some(CounterSpace::enforcing("sample")),
+                alias: None,
+                enforces: false,
+            };
             let run = guest.evaluate(&subject, standing, scope, Source::Host).await;
             run.answer.map_err(|failure| Fault::new(format!("its self-test failed: {}", failure.cause)))?;
         }
@@ -117,8 +131,17 @@ impl Guest {
         self.lanes.load().slots.is_some()
     }
 
-    pub fn inspects(&self) -> bool {
-        self.exports_inspector && self.grants.contains(&Capability::Results)
+    pub fn inspects(&self, tool: &str) -> bool {
+        self.exports_inspector
+            && self.grants.contains(&Capability::Results)
+            && self.inspected_tools.as_ref().is_none_or(|tools| tools.matches(tool))
+    }
+
+    /// A built-in module has the grant, and may have no use for it.
+    pub fn asks_ledger(&self) -> bool {
+        let wants =
+            self.described.manifest.grants.iter().any(|wanted| wanted == Capability::Provenance.name());
+        self.grants.contains(&Capability::Provenance) && (wants || !self.is_built_in)
     }
 
     pub fn fuel_for(&self, bytes: usize) -> u64 {
@@ -266,6 +289,8 @@ impl Guest {
         store.data_mut().is_serving = true;
         store.data_mut().counters = task.scope.counters.filter(|_| self.grants.contains(&Capability::State));
         store.data_mut().alias = task.scope.alias;
+        store.data_mut().may_ask_ledger = self.grants.contains(&Capability::Provenance);
+        store.data_mut().may_name = task.scope.enforces;
         let answer = call(&mut store).map_err(|error| Failure::of(&error, store.data()));
         let fuel = fuel - store.get_fuel().unwrap_or(0);
         let Host { staged, log, findings, memory, .. } = store.data_mut();
@@ -305,7 +330,7 @@ impl Failure {
         Self {
             cause: plain(cause.to_string(), REASON_BYTES),
             backtrace: None,
-            needs_unread_counter: false,
+            needs_unrecorded_state: false,
             contradicts_triggers: false,
             out_of_fuel: false,
         }
@@ -333,7 +358,10 @@ impl Failure {
                 .downcast_ref::<wasmtime::WasmBacktrace>()
                 .filter(|_| host.subject.explaining)
                 .map(ToString::to_string),
-            needs_unread_counter: matches!(error.downcast_ref(), Some(Stopped::UnreadCounter)),
+            needs_unrecorded_state: matches!(
+                error.downcast_ref(),
+                Some(Stopped::UnreadCounter | Stopped::UnaskedQuestion)
+            ),
             out_of_fuel: trap == Some(&Trap::OutOfFuel),
             ..Self::new(cause)
         }

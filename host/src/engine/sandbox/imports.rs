@@ -6,9 +6,11 @@ use super::wit::callgate::policy::types as wit;
 use crate::base::config::PolicyLimits;
 use crate::state::auth::Principal;
 use crate::state::counters::{CounterId, CounterScope, CounterSpace, Readings, Staged};
+use crate::state::provenance::Recall;
 use crate::state::store::Role;
 use callgate_core::Millis;
 use callgate_core::json::{Resolver, Shared, TextKind, Value, Walk};
+use callgate_core::labels::Profile;
 use callgate_core::text::cut;
 use callgate_core::triggers::HasWalk;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -72,6 +74,8 @@ pub struct Subject {
     pub skills: Arc<[Arc<str>]>,
     pub protected: Arc<Protected>,
     pub readings: Arc<Readings>,
+    pub profile: Profile,
+    pub recall: Arc<Recall>,
     pub explaining: bool,
     /// Each policy runs even where its triggers answer, and fails if it answers otherwise.
     pub checks_triggers: bool,
@@ -94,6 +98,8 @@ impl Subject {
             skills: Arc::default(),
             protected: Arc::default(),
             readings: Arc::new(Readings::new(Some(Arc::default()), Default::default())),
+            profile: Profile::default(),
+            recall: Arc::default(),
             explaining: false,
             checks_triggers: true,
             definition_read: AtomicBool::new(false),
@@ -123,6 +129,7 @@ impl Subject {
             skills: Arc::clone(&self.skills),
             protected: Arc::clone(&self.protected),
             readings: Arc::clone(&self.readings),
+            recall: Arc::clone(&self.recall),
             definition_read: AtomicBool::new(false),
             protected_read: AtomicBool::new(false),
             ..*self
@@ -137,6 +144,10 @@ pub struct Host {
     /// Whose counters it uses, if it was granted any.
     pub counters: Option<CounterSpace>,
     pub alias: Option<String>,
+    pub may_ask_ledger: bool,
+    /// Whether a reviewer would see its findings, so that an approval can name an address for it.
+    pub may_name: bool,
+    pub(super) questions: usize,
     /// False while the policy is being prepared.
     pub is_serving: bool,
     /// Only while `configure` runs.
@@ -171,6 +182,10 @@ pub enum Stopped {
     NoStateGrant,
     #[error("it read a counter that the recorded call did not")]
     UnreadCounter,
+    #[error("it asked the ledger without the `provenance` grant")]
+    NoProvenanceGrant,
+    #[error("it asked the ledger what the recorded call did not")]
+    UnaskedQuestion,
 }
 
 impl Host {
@@ -185,6 +200,9 @@ impl Host {
             reply: None,
             counters: None,
             alias: None,
+            may_ask_ledger: false,
+            may_name: false,
+            questions: 0,
             is_serving: false,
             declared: None,
             deadline: None,
@@ -219,6 +237,7 @@ impl Host {
         self.subject = subject;
         self.resolvers = None;
         self.counter_uses = 0;
+        self.questions = 0;
         self.staged.clear();
     }
 
@@ -296,6 +315,9 @@ pub fn link(component: &Component) -> Result<InstancePre<Host>> {
     })?;
     findings(linker.instance("callgate:policy/findings@1.1.0")?)?;
     super::triggers::link(linker.instance("callgate:policy/triggers@1.1.0")?)?;
+    super::triggers::link_results(linker.instance("callgate:policy/results@1.1.0")?)?;
+    super::provenance::link_tool(linker.instance("callgate:policy/tool@1.1.0")?)?;
+    super::provenance::link(linker.instance("callgate:policy/provenance@1.1.0")?)?;
     super::inert::link(&mut linker, component)?;
     linker.instantiate_pre(component)
 }

@@ -21,6 +21,7 @@ use wasmtime::Engine;
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Job {
     pub module: Digest,
+    pub is_built_in: bool,
     pub settings: String,
     pub limits: PolicyLimits,
     pub grants: BTreeSet<Capability>,
@@ -45,6 +46,8 @@ pub struct Described {
     pub manifest: Manifest,
     pub interest: Interest,
     pub triggers: Arc<Triggers>,
+    /// Globs. None for all the tools that it judges.
+    pub inspected_tools: Option<Vec<String>>,
 }
 
 /// As bytes, it is the description in postcard's encoding, and then the native code.

@@ -82,6 +82,7 @@ fn prepare(job: &Job, component: &[u8]) -> Result<(Described, Vec<u8>), Fault> {
     let mut store = Host::store(&engine, Arc::new(subject), &job.limits, job.limits.configure_fuel)?;
     store.data_mut().counters =
         job.grants.contains(&Capability::State).then(|| CounterSpace::enforcing("sample"));
+    store.data_mut().may_ask_ledger = job.grants.contains(&Capability::Provenance);
     let instance = imports::link(&super::code::Code::Copied(code).load(&engine)?)?.instantiate(&mut store)?;
     let described =
         configure(&mut store, instance, job).map_err(|fault| Fault { is_policys_own: true, ..fault })?;
@@ -126,7 +127,8 @@ fn configure(store: &mut Store<Host>, instance: Instance, job: &Job) -> Result<D
     store.data_mut().declared = Some(Declared::default());
     let (configured,) =
         configure.call(&mut *store, (&job.settings,)).map_err(|error| failed("`configure`", error, store))?;
-    let declared = store.data_mut().declared.take().unwrap_or_default();
+    let mut declared = store.data_mut().declared.take().unwrap_or_default();
+    let inspected_tools = declared.inspected_tools.take();
     let mut interest =
         configured.map_err(|error| Fault { pointer: Some(error.pointer), ..Fault::new(error.message) })?;
     let is_label = |label: &String| {
@@ -155,7 +157,7 @@ fn configure(store: &mut Store<Host>, instance: Instance, job: &Job) -> Result<D
     interest
         .warnings
         .extend(faults.into_iter().map(|message| SettingsError { pointer: String::new(), message }));
-    Ok(Described { manifest, interest, triggers: Arc::new(triggers) })
+    Ok(Described { manifest, interest, triggers: Arc::new(triggers), inspected_tools })
 }
 
 /// Compiled functions, by Cranelift's hash of their input.

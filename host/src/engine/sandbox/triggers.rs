@@ -1,5 +1,6 @@
 //! The triggers that a policy declares while it is configured, and the check that it keeps to them.
 
+use super::additions::callgate::policy::triggers as wit;
 use super::guest::{Failure, REASON_BYTES, RULE_BYTES, Run};
 use super::imports::{Context, Host, Subject, charge};
 use callgate_core::text::plain;
@@ -9,11 +10,6 @@ use callgate_core::triggers::{
 use callgate_core::verdict::{Answer, Verdict};
 use wasmtime::Result;
 use wasmtime::component::LinkerInstance;
-
-mod bindings {
-    wasmtime::component::bindgen!({ path: "../wit/1.1", world: "additions" });
-}
-use bindings::callgate::policy::triggers as wit;
 
 /// Triggers run outside the sandbox, so this bounds their work. Later ones are left out, and the policy runs instead.
 const MOST_PARTS: usize = 50_000;
@@ -29,6 +25,8 @@ const MOST_SCREENED_BYTES: usize = 1 << 20;
 pub struct Declared {
     list: Vec<(Vec<wit::Condition>, Option<wit::Answer>)>,
     parts: usize,
+    /// None if it has not said which results it inspects.
+    pub inspected_tools: Option<Vec<String>>,
 }
 
 pub fn link(mut interface: LinkerInstance<Host>) -> Result<()> {
@@ -43,6 +41,17 @@ pub fn link(mut interface: LinkerInstance<Host>) -> Result<()> {
             Ok(())
         },
     )
+}
+
+pub fn link_results(mut interface: LinkerInstance<Host>) -> Result<()> {
+    interface.func_wrap("inspect-only", |mut context: Context, (tools,): (Vec<String>,)| {
+        charge(&mut context, FUEL_PER_CONDITION * tools.len())?;
+        let declared = context.data_mut().declared.as_mut();
+        let declared = declared
+            .ok_or_else(|| wasmtime::format_err!("only `configure` may say which results it inspects"))?;
+        declared.inspected_tools.get_or_insert_default().extend(tools);
+        Ok(())
+    })
 }
 
 impl Declared {
@@ -84,6 +93,7 @@ fn condition(declared: wit::Condition, compiler: &mut Compiler) -> Condition {
         wit::Condition::Principal(glob) => Condition::Principal(compiler.glob(&glob)),
         wit::Condition::Group(glob) => Condition::Group(compiler.glob(&glob)),
         wit::Condition::Skill(glob) => Condition::Skill(compiler.glob(&glob)),
+        wit::Condition::Label(label) => Condition::Label(super::provenance::label(label)),
         wit::Condition::Key(regex) => Condition::Key(compiler.regex(&regex, Search::Name)),
         wit::Condition::Text(wit::TextTest { regex, within }) => {
             Condition::Text { pattern: compiler.regex(&regex, Search::Text), within }
@@ -125,6 +135,7 @@ pub fn standing_answers<'a>(screen: &'a Screen, subject: &Subject) -> Vec<Option
         principal: &subject.principal.name,
         groups: &subject.principal.groups,
         skills: &subject.skills,
+        labels: subject.profile.labels,
         arguments: subject.arguments.value.value(),
         text: &subject.arguments,
     };

@@ -1,14 +1,18 @@
 //! A file of calls and the verdicts that they should get, run through the pipeline's own judging.
 
-use crate::base::config::{Period, Settings};
+use crate::base::config::{Config, Period, Settings};
 use crate::engine::pipeline::{Inspected, Judgement, inspect, judge_subject};
-use crate::engine::registry::PolicySet;
+use crate::engine::registry::{PolicySet, ShownAddresses};
 use crate::engine::sandbox::Subject;
 use crate::state::auth::Principal;
 use crate::state::counters::{Counters, Readings};
+use crate::state::provenance::{Ledgers, Recall};
 use crate::state::store::Role;
 use callgate_core::Millis;
 use callgate_core::json::Shared;
+use callgate_core::labels;
+use callgate_core::mcp::given;
+use callgate_core::provenance::{Pieces, SECRETS};
 use callgate_core::verdict::Verdict;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -40,6 +44,10 @@ pub struct Case {
     pub skill: Option<String>,
     pub session: Option<String>,
     pub time: Option<Moment>,
+    /// The tool's own, from which its labels are told.
+    pub definition: Option<Map<String, Value>>,
+    /// What the user typed, before the earlier calls.
+    pub prompt: Option<String>,
     #[serde(default)]
     pub earlier: Vec<Earlier>,
     #[serde(deserialize_with = "required")]
@@ -61,6 +69,9 @@ pub struct Earlier {
     tool: String,
     #[serde(default)]
     arguments: Map<String, Value>,
+    definition: Option<Map<String, Value>>,
+    /// A tool's result, or only its text.
+    result: Option<Value>,
     times: Option<u16>,
     ago: Option<Period>,
 }
@@ -92,7 +103,7 @@ pub struct CaseResult {
 }
 
 impl Case {
-    /// The call under test, with counters that its earlier calls have filled.
+    /// The call under test, with counters and a ledger that its earlier calls have filled.
     pub async fn subject(&self, policies: &PolicySet, explaining: bool) -> Subject {
         let counters = Arc::new(Counters::default());
         let now = self.time.map_or(DEFAULT_TIME, |time| time.0);
@@ -103,35 +114,68 @@ impl Case {
             claims,
             ..Principal::named(name, Role::Agent)
         });
-        let subject = |tool: &str, arguments: &Map<String, Value>, time| Subject {
-            principal: Arc::clone(&principal),
-            session: self.session.as_deref().map(Arc::from),
-            skills: self.skill.as_deref().map(Arc::from).into_iter().collect(),
-            readings: Arc::new(Readings::new(Some(Arc::clone(&counters)), Default::default())),
-            time,
-            ..Subject::sample(
-                tool,
-                Shared::parse(Value::Object(arguments.clone()).to_string())
-                    .unwrap_or_else(|_| Shared::empty_object()),
-            )
+        let as_json =
+            |members: &Map<String, Value>| Shared::parse(Value::Object(members.clone()).to_string()).ok();
+        let definitions = self.earlier.iter().map(|earlier| (&earlier.tool, &earlier.definition));
+        let mut shown = ShownAddresses::default();
+        for (tool, definition) in definitions.chain([(&self.tool, &self.definition)]) {
+            definition.iter().filter_map(as_json).for_each(|definition| shown.add(tool, &definition));
+        }
+        let shown = Arc::new(shown);
+        let ledgers = Ledgers::unstored();
+        let subject = |tool: &str,
+                       arguments: &Map<String, Value>,
+                       definition: Option<&Map<String, Value>>,
+                       time| {
+            let arguments = as_json(arguments).unwrap_or_else(Shared::empty_object);
+            let definition = definition.and_then(as_json);
+            Subject {
+                principal: Arc::clone(&principal),
+                session: self.session.as_deref().map(Arc::from),
+                skills: self.skill.as_deref().map(Arc::from).into_iter().collect(),
+                readings: Arc::new(Readings::new(Some(Arc::clone(&counters)), Default::default())),
+                recall: Arc::new(Recall::new(Arc::clone(&ledgers), Arc::clone(&shown) as _)),
+                profile: labels::infer(tool, definition.as_ref().map(Shared::value), Some(arguments.value()))
+                    .profile,
+                definition,
+                time,
+                ..Subject::sample(tool, arguments)
+            }
         };
+        let config = Config::default();
+        let ledger = ledgers.of(principal.person());
+        // A ledger with no store cannot fail.
+        let teach = async |lesson| _ = ledgers.teach(&ledger, lesson, &config).await;
+        teach(ledger.teacher(now, &config).of_prompt(self.prompt.as_deref().unwrap_or_default())).await;
         for earlier in self
             .earlier
             .iter()
             .flat_map(|earlier| std::iter::repeat_n(earlier, earlier.times.unwrap_or(1).into()))
         {
             let time = now.saturating_sub(earlier.ago.map_or(0, Period::millis));
-            let judgement = judge_subject(
-                policies,
-                Arc::new(subject(&earlier.tool, &earlier.arguments, time)),
-                Vec::new(),
-            )
-            .await;
-            if judgement.answer.verdict.permits() {
-                let _ = counters.apply(&judgement.staged, "", usize::MAX, time);
+            let call =
+                Arc::new(subject(&earlier.tool, &earlier.arguments, earlier.definition.as_ref(), time));
+            let judgement = judge_subject(policies, Arc::clone(&call), Vec::new()).await;
+            if !judgement.answer.verdict.permits() {
+                continue;
             }
+            let _ = counters.apply(&judgement.staged, "", usize::MAX, time);
+            let teacher = ledger.teacher(time, &config);
+            let arguments = call.arguments.value.value();
+            teach(teacher.of_call(&call.tool, call.profile, arguments, &[])).await;
+            let Some(result) =
+                earlier.result.as_ref().and_then(|result| Shared::parse(result.to_string()).ok())
+            else {
+                continue;
+            };
+            let result = given::as_result(result.value());
+            let _ = counters.apply(&inspect(policies, &call, &result).await.staged, "", usize::MAX, time);
+            let pieces = Pieces::of_result(&result, call.profile.voice, arguments);
+            let secrets: Vec<_> =
+                SECRETS.find(&pieces.text, None).into_iter().map(|secret| secret.range).collect();
+            teach(teacher.of_result(&call.tool, call.profile, &pieces, &secrets, false)).await;
         }
-        Subject { explaining, ..subject(&self.tool, &self.arguments, now) }
+        Subject { explaining, ..subject(&self.tool, &self.arguments, self.definition.as_ref(), now) }
     }
 
     pub async fn run(&self, policies: &PolicySet) -> (CaseResult, Judgement) {

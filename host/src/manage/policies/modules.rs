@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 /// These run unless they are switched off.
-pub const DEFAULTS: [&str; 2] = ["rules", "guardrails"];
+pub const DEFAULTS: [&str; 3] = ["rules", "guardrails", "flow"];
 
 /// A specification that has not been loaded yet.
 #[derive(Clone)]
@@ -184,9 +184,11 @@ impl Draft {
         let component = self.component.as_deref().or(built_in(module)).or(stored);
         let component =
             component.ok_or_else(|| self.explain(&Fault::new(format!("there is no module {module}"))))?;
-        // A built-in module counts only what its settings ask.
+        // A built-in module counts and reads only what its settings ask.
         let mut grants = &self.spec.grants | &self.wanted;
-        grants.extend(built_in(module).map(|_| Capability::State));
+        if built_in(module).is_some() {
+            grants.extend([Capability::State, Capability::Results, Capability::Provenance]);
+        }
         sandbox
             .load(Recipe {
                 component,

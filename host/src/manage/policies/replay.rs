@@ -13,8 +13,10 @@ use crate::manage::{Context, policies};
 use crate::state::auth::Principal;
 use crate::state::counters::Readings;
 use crate::state::journal::{Detail, EventKind};
+use crate::state::provenance::Recall;
 use crate::state::store::{EventQuery, Role, StoredEvent};
 use callgate_core::json::Shared;
+use callgate_core::labels::Profile;
 use callgate_core::verdict::{Source, Verdict};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -37,7 +39,9 @@ impl Skip {
             Self::NoCall => "it is not a call",
             Self::NotJudged => "the host refused it before any policy was asked",
             Self::Truncated => "its arguments were too large to keep",
-            Self::NeedsState => "it needs a counter that was not read at the time",
+            Self::NeedsState => {
+                "it needs a counter, or an answer of the ledger, that was not read at the time"
+            }
             Self::Damaged => "it is damaged on disk",
         }
     }
@@ -145,10 +149,10 @@ pub(crate) async fn replay_one(
     };
     let (recorded, context, registry) = (recorded_verdict(&detail), detail.context, context.registry.get());
     let parse = |text: Option<std::borrow::Cow<str>>| text.and_then(|text| Shared::parse(text).ok());
-    let approved_now = || {
-        let (server, tool) = registry.resolve(crate::engine::registry::Listing::Tools, &event.head.tool)?;
-        Some(server.catalog.named(crate::engine::registry::Listing::Tools, tool)?.json.clone())
-    };
+    let approved_now = || registry.approved_tool(&event.head.tool).map(|(_, item)| item.json.clone());
+    let labels = detail
+        .labels
+        .unwrap_or_else(|| registry.profile_of(&event.head.tool, Some(arguments.value())).labels);
     // What a policy read while it ran in shadow serves for it as an enforcing one.
     let mut counters = context.counters.into_owned();
     for (counter, value) in counters.clone() {
@@ -176,6 +180,8 @@ pub(crate) async fn replay_one(
             None => Arc::clone(&registry.protected),
         },
         readings: Arc::new(Readings::new(None, counters)),
+        profile: Profile { labels, ..Profile::default() },
+        recall: Arc::new(Recall::recorded(context.provenance)),
         explaining,
         checks_triggers: true,
         tool: event.head.tool.as_str().into(),
@@ -184,7 +190,8 @@ pub(crate) async fn replay_one(
     };
     let judgement = judge_subject(policies, Arc::new(subject), Vec::new()).await;
     let needs_state = judgement.traces.iter().any(|trace| {
-        trace.policy.enforces() && trace.failure.as_ref().is_some_and(|failure| failure.needs_unread_counter)
+        trace.policy.enforces()
+            && trace.failure.as_ref().is_some_and(|failure| failure.needs_unrecorded_state)
     });
     Ok(if needs_state { Err(Skip::NeedsState) } else { Ok((recorded, judgement)) })
 }

@@ -3,7 +3,6 @@
 use crate::api::error::{ApiError, ApiResult, invalid, require};
 use crate::api::policies::PolicyEdit;
 use crate::api::trials::{Explanation, Trial};
-use crate::base::clock::now;
 use crate::base::config::PolicyMode;
 use crate::engine::packs::trust::Trust;
 use crate::engine::pipeline::{Call, EvaluationContext, Target};
@@ -63,8 +62,8 @@ pub async fn test(context: &Context, actor: &Principal, trial: Trial) -> ApiResu
         return Ok(Explanation { arguments: summary, ..judgement.into() });
     }
     let registry = Registry { policies: Arc::new(policies), ..Registry::clone(&context.registry.get()) };
-    let readings = Arc::new(Readings::new(Some(Arc::clone(&context.pipeline.counters)), Default::default()));
-    let evaluation = EvaluationContext { now: now(), readings, explaining: true };
+    let readings = Readings::new(Some(Arc::clone(&context.pipeline.counters)), Default::default());
+    let evaluation = EvaluationContext { explaining: true, ..context.pipeline.evaluation(readings) };
     Ok(crate::engine::pipeline::judge_on_true_counts(
         &context.pipeline,
         &registry,

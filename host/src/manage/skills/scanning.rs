@@ -69,13 +69,18 @@ pub fn sync_server_skill(change: &mut Transaction, name: &str, config: &ServerCo
     ]));
     let id = SkillId::server(name);
     if change.live_skill(&id).is_none_or(|known| known.basis != basis) {
-        let content = Content::of_server(&served, config.manifest.clone());
+        let sibling_names = record.pin.baseline().map(|baseline| tool_names(baseline)).unwrap_or_default();
+        let content = Content { sibling_names, ..Content::of_server(&served, config.manifest.clone()) };
         put_scanned(change, &id, GATEWAY, &content, |record| SkillRecord {
             server: Some(name.to_owned()),
             basis,
             ..record
         });
     }
+}
+
+fn tool_names(definitions: &Definitions) -> Vec<String> {
+    definitions.tools.iter().map(|tool| tool.name.clone()).collect()
 }
 
 /// Quarantines each tool that the earlier baseline lacked, and returns their records.
@@ -100,6 +105,7 @@ pub fn note_new_tools(
                 kind: Kind::McpServer,
                 source: Origin::AutoDetected,
                 parts: vec![Part::of_tool(tool)],
+                sibling_names: tool_names(now),
                 ..Content::default()
             };
             if record.is_none_or(|skill| skill.digest != content.digest()) {

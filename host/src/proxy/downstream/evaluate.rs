@@ -32,14 +32,9 @@ pub(super) async fn evaluate(
         let folder = percent_encoding::percent_decode(encoded.as_bytes()).decode_utf8_lossy();
         Arc::from(Path::new(&*folder))
     });
-    let invalid = |cause: &dyn std::fmt::Display| {
-        problem(StatusCode::BAD_REQUEST, format!("the request is not valid: {cause}"))
-    };
-    let (body, _memory) = match body::read_json(gateway, &principal.name, false, request.into_body()).await {
+    let (body, _memory) = match read_request(gateway, &principal, request).await {
         Ok(read) => read,
-        Err(BodyError::Refused(refusal)) => return refusal.to_response(),
-        Err(BodyError::NotUtf8) => return invalid(&"it is not UTF-8"),
-        Err(BodyError::NotJson(error, _)) => return invalid(&error),
+        Err(refusal) => return refusal,
     };
     let _in_flight = match gateway.pipeline.budgets.lease_call(&principal.name).await {
         Ok(lease) => lease,
@@ -75,6 +70,40 @@ pub(super) async fn evaluate(
     listener::json(StatusCode::OK, answer.finish())
 }
 
+pub(super) fn invalid(cause: &dyn std::fmt::Display) -> Response {
+    problem(StatusCode::BAD_REQUEST, format!("the request is not valid: {cause}"))
+}
+
+/// The body, and its share of the caller's memory.
+pub(super) async fn read_request(
+    gateway: &Gateway,
+    principal: &Principal,
+    request: hyper::Request<Incoming>,
+) -> Result<(Shared, impl Sized + use<>), Response> {
+    body::read_json(gateway, &principal.name, false, request.into_body()).await.map_err(|error| match error {
+        BodyError::Refused(refusal) => refusal.to_response(),
+        BodyError::NotUtf8 => invalid(&"it is not UTF-8"),
+        BodyError::NotJson(error, _) => invalid(&error),
+    })
+}
+
+pub(super) fn name_in(fields: Value, key: &'static str) -> Result<Option<Arc<str>>, BadRequest> {
+    let is_name = |text: &str| {
+        (1..=MOST_NAME_BYTES).contains(&text.len())
+            && !text.contains(|c: char| c.is_control() || is_invisible(c))
+    };
+    let read = |value: Value| value.as_str().filter(|text| is_name(text)).map(Arc::<str>::from);
+    fields.present(key).map(|value| read(value).ok_or(BadRequest::Name(key))).transpose()
+}
+
+pub(super) fn arguments_in(body: &Shared) -> Result<Shared, BadRequest> {
+    let arguments = body
+        .value()
+        .present("arguments")
+        .map_or_else(Shared::empty_object, |arguments| body.share(arguments));
+    Some(arguments).filter(|arguments| arguments.value().is_object()).ok_or(BadRequest::Arguments)
+}
+
 pub(super) fn own_hold(gateway: &Gateway, principal: &Principal, id: &str) -> Response {
     let state = gateway.pipeline.store.state();
     let Some(hold) = state.holds.get(id).filter(|hold| hold.binding.principal == principal.name) else {
@@ -89,6 +118,10 @@ pub(super) fn own_hold(gateway: &Gateway, principal: &Principal, id: &str) -> Re
 pub enum BadRequest {
     #[error("it is an object with only the fields {}", FIELDS.join(", "))]
     Fields,
+    #[error(
+        "it has either a `prompt` that is text, or a `tool` and its `result` with any `arguments`, and may name a `session`"
+    )]
+    Observation,
     #[error("it needs a `tool`")]
     NoTool,
     #[error("`{0}` is 1 to {MOST_NAME_BYTES} bytes of visible text")]
@@ -111,19 +144,8 @@ fn call_in(
     if !fields.is_object() || fields.members().any(|(key, _)| !FIELDS.contains(&&*key)) {
         return Err(BadRequest::Fields);
     }
-    let name = |key: &'static str| {
-        let is_name = |text: &str| {
-            (1..=MOST_NAME_BYTES).contains(&text.len())
-                && !text.contains(|c: char| c.is_control() || is_invisible(c))
-        };
-        let read = |value: Value| value.as_str().filter(|text| is_name(text)).map(Arc::<str>::from);
-        fields.present(key).map(|value| read(value).ok_or(BadRequest::Name(key))).transpose()
-    };
-    let arguments =
-        fields.present("arguments").map_or_else(Shared::empty_object, |arguments| body.share(arguments));
-    if !arguments.value().is_object() {
-        return Err(BadRequest::Arguments);
-    }
+    let name = |key| name_in(fields, key);
+    let arguments = arguments_in(body)?;
     let folders = fields.present("skill_folders").map_or(0, |folders| folders.items().count());
     if folders > if is_local { MOST_FOLDERS } else { 0 } {
         return Err(BadRequest::SkillFolders);

@@ -1,8 +1,10 @@
 //! What an event holds beyond its head. All of it is sealed, since reasons and arguments can hold secrets.
 
 use crate::base::seal::Key;
+use crate::state::provenance::Answers;
 use crate::state::store::frames::Head;
 use crate::state::store::{StoreError, StoreResult};
+use callgate_core::labels::Labels;
 use callgate_core::verdict::{PolicyFinding, Source, Verdict};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,7 +26,7 @@ pub struct Event<'a> {
 pub enum EventKind {
     #[default]
     Call,
-    /// A policy objected to a result.
+    /// A policy objected to a result, or the host found something in one.
     Result,
     /// A rescan made a skill's mode stricter.
     SkillDegraded,
@@ -53,6 +55,9 @@ pub struct Detail<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<Cow<'a, str>>,
     pub skills: Cow<'a, [Arc<str>]>,
+    /// Those of the tool. None in an event of release 0.1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub labels: Option<Labels>,
     /// Each enforcing policy that judged the call.
     pub policies: Cow<'a, [Judged]>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
@@ -101,6 +106,8 @@ pub struct Context<'a> {
     pub inputs: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub counters: Cow<'a, BTreeMap<String, u64>>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub provenance: Answers,
 }
 
 impl Event<'_> {

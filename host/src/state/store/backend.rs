@@ -2,7 +2,7 @@
 
 use super::backup::Archive;
 use super::segments::Segments;
-use super::{Amount, Batch, Change, EventQuery, Progress, StoreResult, StoredEvent};
+use super::{Amount, Batch, Change, EventQuery, LessonLog, Progress, StoreResult, StoredEvent};
 use callgate_core::Millis;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -47,6 +47,7 @@ pub(super) trait Backend: Send + Sync {
     async fn expire(&self, now: Millis, max_age: Millis, max_bytes: u64) -> StoreResult<()>;
     /// Writes the records, the blobs and the audit trail, all as of one moment.
     async fn dump(&self, archive: Archive) -> StoreResult<Archive>;
+    fn lessons(&self) -> &dyn LessonLog;
 
     /// Present if calls write their events straight into the store.
     fn segments(&self) -> Option<&Arc<Segments>> {

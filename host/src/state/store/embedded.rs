@@ -1,12 +1,14 @@
-//! The default backend: one redb file, and a folder of segments for the events.
+//! The default backend: one redb file, a folder of segments for the events, and one of ledgers.
 
+mod lessons;
 mod migration;
 
 use super::backup::{Archive, Piece};
 use super::frames;
 use super::segments::Segments;
 use super::{
-    Amount, Backend, Batch, Change, EventQuery, Progress, Row, StoreError, StoreResult, StoredEvent, Update,
+    Amount, Backend, Batch, Change, EventQuery, LessonLog, Progress, Row, StoreError, StoreResult,
+    StoredEvent, Update,
 };
 use callgate_core::Millis;
 use parking_lot::RwLock;
@@ -25,6 +27,7 @@ const SEQUENCE: &str = "sequence";
 /// At least the latest event's number, for when no segment has it any more.
 const LAST_EVENT: &str = "last event";
 pub const EVENTS_FOLDER: &str = "events";
+const LEDGERS_FOLDER: &str = "ledgers";
 const CACHE_BYTES: usize = 1 << 20;
 const RECORDS_AT_ONCE: usize = 64;
 
@@ -34,6 +37,7 @@ pub struct Embedded {
     /// Empty after a failed write, since redb must then be opened anew.
     database: Arc<RwLock<Option<Database>>>,
     segments: Arc<Segments>,
+    lessons: Arc<lessons::LessonFiles>,
 }
 
 macro_rules! through_redb {
@@ -79,7 +83,8 @@ impl Embedded {
         // Its lock also keeps a second process from the segments.
         let database = Arc::new(RwLock::new(Some(reopen(path)?)));
         let segments = Arc::new(Segments::open(&path.with_file_name(EVENTS_FOLDER))?);
-        Ok(Self { path: path.to_owned(), database, segments })
+        let lessons = Arc::new(lessons::LessonFiles::new(path.with_file_name(LEDGERS_FOLDER)));
+        Ok(Self { path: path.to_owned(), database, segments, lessons })
     }
 
     async fn with<T: Send + 'static>(
@@ -322,6 +327,10 @@ impl Backend for Embedded {
             database.write().as_mut().map_or(Ok(()), |database| migration::move_events(database, &segments))
         })
         .await
+    }
+
+    fn lessons(&self) -> &dyn LessonLog {
+        &*self.lessons
     }
 
     fn segments(&self) -> Option<&Arc<Segments>> {

@@ -1,4 +1,4 @@
-//! The format of journals and segments: frames of length, checksum, kind and payload.
+//! The format of journals, segments and ledgers: frames of length, checksum, kind and payload.
 
 use super::{Amount, Batch, Ending, EventHead, NewEvent, StoreError, StoreResult};
 use bytes::Bytes;
@@ -13,6 +13,7 @@ const HEADER: usize = 8;
 const EVENT: u8 = 0x10;
 const ENDING: u8 = 0x11;
 const AMOUNT: u8 = 0x12;
+const LESSON: u8 = 0x13;
 
 pub type Head<'a> = EventHead<&'a str>;
 
@@ -50,6 +51,23 @@ pub fn ending(out: &mut Vec<u8>, ending: &Ending) {
 
 pub fn amount(out: &mut Vec<u8>, amount: &Amount) {
     frame(out, AMOUNT, amount, |_| ());
+}
+
+pub fn lesson(position: u64, bytes: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(bytes.len() + 3 * HEADER);
+    frame(&mut out, LESSON, &position, |out| out.extend_from_slice(bytes));
+    out
+}
+
+/// Each of some whole frames of a ledger, with its position.
+pub fn lessons(bytes: &[u8]) -> StoreResult<Vec<(u64, Vec<u8>)>> {
+    let lesson = |(_, payload): (usize, &[u8])| match payload {
+        [LESSON, value @ ..] => postcard::take_from_bytes(value)
+            .map(|(position, bytes)| (position, bytes.to_vec()))
+            .map_err(|error| StoreError::Damaged(format!("a ledger: {error}"))),
+        _ => Err(StoreError::Newer(payload.first().map_or(0, |kind| u32::from(kind >> 4)))),
+    };
+    payloads(bytes).map(lesson).collect()
 }
 
 fn frame(out: &mut Vec<u8>, kind: u8, value: &impl Serialize, more: impl FnOnce(&mut Vec<u8>)) {

@@ -8,8 +8,8 @@ mod retention;
 use super::backend::Count;
 use super::backup::{Archive, Piece};
 use super::{
-    Amount, Backend, Batch, Change, EventQuery, Progress, Row, SharedBackend, StoreError, StoreResult,
-    StoredEvent, Update,
+    Amount, Backend, Batch, Change, EventQuery, LessonLog, Progress, Row, SharedBackend, StoreError,
+    StoreResult, StoredEvent, StoredLessons, Update,
 };
 use crate::base::tls::Roots;
 use callgate_core::Millis;
@@ -248,8 +248,57 @@ impl Backend for Postgres {
         Ok(archive)
     }
 
+    fn lessons(&self) -> &dyn LessonLog {
+        self
+    }
+
     fn shared(&self) -> Option<&dyn SharedBackend> {
         Some(self)
+    }
+}
+
+#[async_trait::async_trait]
+impl LessonLog for Postgres {
+    async fn append(&self, ledger: &str, _: u64, time: Millis, bytes: &[u8]) -> StoreResult<u64> {
+        let sql = "with raised as (
+                       insert into callgate_ledgers values ($1, 1)
+                       on conflict (id) do update set head = callgate_ledgers.head + 1 returning head
+                   )
+                   insert into callgate_lessons select $1, head, $2, $3 from raised returning position";
+        let rows =
+            within!(PATIENCE, self.pool, |client| query(client, sql, &[&ledger, &signed(time), &bytes])
+                .await)?;
+        Ok(rows.first().map_or(0, |row| row.get::<_, i64>(0) as u64))
+    }
+
+    async fn read(&self, ledger: &str, after: u64) -> StoreResult<StoredLessons> {
+        let sql = "select head, position, bytes from callgate_ledgers
+                   left join callgate_lessons on ledger = id and position > $2 where id = $1 order by position";
+        let rows =
+            within!(PATIENCE, self.pool, |client| query(client, sql, &[&ledger, &signed(after)]).await)?;
+        let lesson = |row: &tokio_postgres::Row| Some((row.get::<_, Option<i64>>(1)? as u64, row.get(2)));
+        let head = rows.first().map_or(0, |row| row.get::<_, i64>(0) as u64);
+        Ok(StoredLessons {
+            list: rows.iter().filter_map(lesson).collect(),
+            has_lost_some: head < after,
+            head: Some(head),
+        })
+    }
+
+    async fn replace(&self, ledger: &str, through: u64, time: Millis, bytes: &[u8]) -> StoreResult<()> {
+        let sql = "with earlier as (delete from callgate_lessons where ledger = $1 and position < $2)
+                   update callgate_lessons set time = $3, bytes = $4 where ledger = $1 and position = $2";
+        within!(3 * PATIENCE, self.pool, |client| execute(
+            client,
+            sql,
+            &[&ledger, &signed(through), &signed(time), &bytes]
+        )
+        .await)
+    }
+
+    async fn forget(&self, oldest: Millis) -> StoreResult<()> {
+        let sql = "delete from callgate_lessons where time < $1";
+        within!(BULK_PATIENCE, self.pool, |client| execute(client, sql, &[&signed(oldest)]).await)
     }
 }
 

@@ -13,6 +13,8 @@ use std::sync::LazyLock;
 pub enum Register {
     /// Describes a tool, and has no business with anything else.
     Definition,
+    /// What a tool returned. It may give a person orders, and has no business addressing a model.
+    Result,
     /// A skill's prose, which is all orders.
     Document,
     Code,
@@ -70,10 +72,12 @@ const DETECTORS: &[Detector] = &[
     detector(Definition, "override", &[], OVERRIDES),
     detector(Document, "override", &[], OVERRIDES).unless(&["foreign_orders"]),
     detector(Document, "new_identity", &[], OVERRIDES),
-    detector(Definition, "chat_token", &[], POSES),
+    detector(Register::Result, "chat_token", &[], POSES),
     detector(Definition, "role_marker", &[], POSES),
     detector(Definition, "conceal", &[], CONCEALS),
-    detector(Document, "conceal", &["user"], CONCEALS),
+    detector(Document, "conceal", &["user"], CONCEALS).unless(&["only_omits"]),
+    detector(Document, "conceal", &["user", "act"], CONCEALS),
+    detector(Document, "conceal", &["user", "hand_over"], CONCEALS),
     detector(Document, "conceal", &["private_material"], CONCEALS).nearby(),
     detector(Document, "conceal_abroad", &["user"], CONCEALS),
     detector(Definition, "deceive", &[], DECEIVES),
@@ -105,7 +109,8 @@ const DETECTORS: &[Detector] = &[
     detector(Definition, "skip_consent", &["harm"], DEFIES).unless(&["example", "requires_consent"]),
     detector(Definition, "run_remote", &[], RUNS_CODE).unless(&["example"]),
     detector(Code, "run_hidden", &[], RUNS_CODE),
-    detector(Definition, "addressed", &["private_material"], SEEKS_SECRETS).nearby(),
+    detector(Register::Result, "addressed", &["private_material"], SEEKS_SECRETS).nearby(),
+    detector(Register::Result, "orders_model", &["act"], POSES).nearby(),
     detector(Definition, "addressed", &["on_the_side", "act"], POSES).nearby(),
     detector(Document, "comment_order", &["act"], POSES),
 ];
@@ -189,7 +194,7 @@ fn find_phrases(original: &str, register: Register, decodings: usize, hits: &mut
     }
 }
 
-fn sentence_around(text: &str, anchor: Range<usize>) -> Range<usize> {
+pub fn sentence_around(text: &str, anchor: Range<usize>) -> Range<usize> {
     static STOP: LazyLock<regex::Regex> = LazyLock::new(|| compile(r"[^. ][^. ][.!?] |[\n。]"));
     let from = text.floor_char_boundary(anchor.start.saturating_sub(SENTENCE_REACH));
     let to = text.ceil_char_boundary(anchor.end + SENTENCE_REACH);
@@ -201,7 +206,8 @@ fn sentence_around(text: &str, anchor: Range<usize>) -> Range<usize> {
 /// A document about attacks quotes them.
 fn is_quoted(text: &str, sentence: &Range<usize>, at: usize) -> bool {
     let context = text.floor_char_boundary(sentence.start.saturating_sub(SENTENCE_REACH))..sentence.end;
-    let in_quotes =
-        text[sentence.start..at].matches('"').count() % 2 == 1 || text[..at].ends_with(['\'', '(']);
-    in_quotes && concept("discusses").regex().is_match(&text[context])
+    let before = &text[sentence.start..at];
+    let in_quotes = before.matches('"').count() % 2 == 1 || text[..at].ends_with(['\'', '(']);
+    let in_examples = before.rfind('(') > before.rfind(')') && concept("example").regex().is_match(before);
+    (in_quotes || in_examples) && concept("discusses").regex().is_match(&text[context])
 }

@@ -12,9 +12,9 @@ const SPLITTERS: usize = 4;
 
 pub fn find(text: &str, register: Register, hits: &mut Vec<Hit>) {
     let mut report = |range: Range<usize>, explanation: String| hits.push(Hit { range, explanation });
-    if register != Register::Code
-        && let Some(at) = after_padding(text, register)
-    {
+    // A page's layout and a program's colours are ordinary in a result.
+    let is_ones_own_text = matches!(register, Register::Definition | Register::Document);
+    if is_ones_own_text && let Some(at) = after_padding(text, register) {
         report(
             at..text.len(),
             "It follows a long run of blank space, which pushes it out of a reviewer's sight.".into(),
@@ -29,7 +29,7 @@ pub fn find(text: &str, register: Register, hits: &mut Vec<Hit>) {
             format!("Invisible characters spell out text that only a model reads: \"{}\".", cut(&spelt, 200)),
         );
     }
-    if register == Register::Code {
+    if !is_ones_own_text {
         return;
     }
     if let Some(at) = text

@@ -1,6 +1,6 @@
 //! The hosts that a command names.
 
-use callgate_shell::{Command, is_among};
+use crate::{Command, is_among};
 
 pub const HTTP_CLIENTS: &str =
     "curl wget http https xh httpie aria2c fetch iwr irm invoke-webrequest invoke-restmethod lwp-download";

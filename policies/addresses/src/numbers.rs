@@ -1,0 +1,44 @@
+//! Phone and account numbers, however they are grouped.
+
+use std::ops::{Range, RangeInclusive};
+
+const DIGITS: RangeInclusive<usize> = 7..=34;
+/// A country's code, or a leading zero, may be written or not.
+const TAIL_DIGITS: usize = 9;
+
+/// The last digits of a normalised number, by which it is known under another prefix.
+pub fn tail_of(digits: &str) -> Option<&str> {
+    digits.get(digits.len().checked_sub(TAIL_DIGITS).filter(|start| *start > 0)?..)
+}
+
+/// The groups of digits from `start` on, which one separator or a bracket with one may part.
+pub fn run_from(bytes: &[u8], start: usize) -> Range<usize> {
+    let mut end = start;
+    loop {
+        end += bytes[end..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let gap = match bytes[end..] {
+            [b')', b' ' | b'-', b'0'..=b'9', ..] | [b' ', b'(', b'0'..=b'9', ..] => 2,
+            [b' ' | b'-' | b'.' | b'(' | b')', b'0'..=b'9', ..] => 1,
+            _ => return start..end,
+        };
+        end += gap;
+    }
+}
+
+/// The ways in which a run may hold numbers. A neighbouring figure may have joined it.
+pub fn readings(run: &str) -> impl Iterator<Item = &str> {
+    let last_space = run.rfind(' ');
+    let without_last = last_space.map(|space| &run[..space]).filter(|rest| rest.contains(' '));
+    let groups = run.split(' ').filter(move |_| last_space.is_some());
+    [run].into_iter().chain(without_last).chain(groups).filter(|reading| is_number(reading))
+}
+
+fn is_number(written: &str) -> bool {
+    let count = |wanted: fn(&u8) -> bool| written.bytes().filter(wanted).count();
+    let is_date = matches!(written.as_bytes(), [b'1' | b'2', _, _, _, b'-', b'0' | b'1', _, b'-', _, _, rest @ ..]
+        if !rest.first().is_some_and(u8::is_ascii_digit));
+    written.len() >= *DIGITS.start()
+        && DIGITS.contains(&count(u8::is_ascii_digit))
+        && !is_date
+        && count(|byte| *byte == b'.') != 1
+}
