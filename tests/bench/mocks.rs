@@ -25,7 +25,7 @@ impl Results {
             ("server/discover", greeting.clone()),
             ("initialize", greeting),
             ("tools/list", json!({ "tools": workload::tools(tools), "resultType": "complete" })),
-            (LARGE, text(&workload::text_of_json_size(1 << 20))),
+            (LARGE, text(&workload::large_result())),
         ];
         let signed = results.into_iter().map(|(sign, result)| (format!("\"{sign}\""), result.to_string()));
         Self(signed.chain([(String::new(), text(ANSWER).to_string())]).collect())
@@ -36,8 +36,24 @@ impl Results {
         let opening = &request[..request.len().min(120)];
         let (_, result) = self.0.iter().find(|(sign, _)| find(opening, sign.as_bytes()).is_some())?;
         let id = wire::number_at(&opening[find(opening, b"\"id\":")? + 5..]);
+        let result = if find(opening, format!("\"{LARGE}\"").as_bytes()).is_some() {
+            &differing(result)
+        } else {
+            result
+        };
         Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#))
     }
+}
+
+/// The text turned round at another space each time, so that its samples are new, with an address of its own.
+fn differing(result: &str) -> String {
+    let start = result.find(r#""text":""#).unwrap() + 8;
+    let end = result.rfind(r#"","type""#).unwrap_or_else(|| result.rfind(r#""}]"#).unwrap());
+    let text = &result[start..end];
+    let after = text.floor_char_boundary(fastrand::usize(..text.len() - 100));
+    let (first, second) = text.split_at(after + text[after..].find(' ').unwrap_or(0));
+    let address = format!(" u{}@site.example ", fastrand::u64(..));
+    [&result[..start], second, &address, first, &result[end..]].concat()
 }
 
 /// Returns the server's port.

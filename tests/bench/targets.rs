@@ -20,23 +20,23 @@ pub fn run() {
             format!("{theirs:.1} µs, {:.2}× Callgate's {ours:.1}", theirs / ours)
         });
         println!(
-            "| {case} | {target}× | {ours:.1} µs | nginx {floor:.1} µs | {:.2}× | {theirs} |",
+            "| {case} | {target} | {ours:.1} µs | nginx {floor:.1} µs | {:.2}× | {theirs} |",
             ours / floor
         );
     };
-    beside_nginx("300 B", "2.5", "tool0", &small);
+    beside_nginx("300 B", "2.5×", "tool0", &small);
     let resident = full.resident_mib();
     latency(&rig, &nginx, &full, &full.calls("tool0", &small));
-    beside_nginx("16 KiB of prose", "2.9", "tool0", &workload::varied(Text::Prose, 16 << 10));
-    beside_nginx("16 KiB of code", "2.9", "tool0", &workload::varied(Text::Code, 16 << 10));
-    beside_nginx("16 KiB of JSON records", "4", "tool0", &workload::varied(Text::Records, 16 << 10));
+    beside_nginx("16 KiB of prose", "2.9×", "tool0", &workload::varied(Text::Prose, 16 << 10));
+    beside_nginx("16 KiB of code", "2.9×", "tool0", &workload::varied(Text::Code, 16 << 10));
+    beside_nginx("16 KiB of JSON records", "4×", "tool0", &workload::varied(Text::Records, 16 << 10));
     let resident_later = full.resident_mib();
     println!(
         "| Resident under load, at 300 B and then 16 KiB | 40 MiB | {resident:.0} and {resident_later:.0} MiB | nginx {:.0} MiB | | {} |",
         nginx.resident_mib(),
         other.as_ref().map_or(String::new(), |other| format!("{:.0} MiB", other.resident_mib()))
     );
-    beside_nginx("A 1 MiB result", "1.8", mocks::LARGE, &small);
+    beside_nginx("A 1 MiB result, private and untrusted", "3 ms", mocks::LARGE, &small);
 
     let beside_full = |case: &str, target: &str, setup: Setup| {
         let gateway = rig.gateway(&setup);

@@ -68,6 +68,15 @@ pub fn varied(text: Text, bytes: usize) -> Vec<String> {
     (0..VARIANTS).map(variant).collect()
 }
 
+/// 1 MiB of the gateway's own manual and source code, with their links and numbers.
+pub fn large_result() -> String {
+    let text = callgate::base::seal::mask_secrets(&(files_in("../docs", "md") + &files_in("src", "rs")));
+    let flagged: Vec<_> = callgate_core::skill::scan::flagged_in_result(&text).collect();
+    let plain =
+        flagged.iter().fold(text.clone(), |plain, (range, _)| plain.replace(&text[range.clone()], ""));
+    fitted(1 << 20, &plain)
+}
+
 /// The text of the files with this extension in a folder of the repository.
 pub fn files_in(folder: &str, extension: &str) -> String {
     let entries =
@@ -119,11 +128,6 @@ pub fn records(bytes: usize) -> String {
 fn rows(first: usize, bytes: usize) -> Value {
     let record = |id: usize| json!({ "id": id * 7919, "title": format!("Order {id}"), "tags": ["open", "eu-west"], "total": id as f64 * 1.25 });
     (first..first + bytes / 80).map(record).collect()
-}
-
-/// Source code that takes about this many bytes as a JSON string.
-pub fn text_of_json_size(bytes: usize) -> String {
-    fitted(bytes, CODE)
 }
 
 fn with_text(bytes: usize, source: &str) -> String {

@@ -188,7 +188,7 @@ fn a_machine_that_can_confine_nothing_says_so_and_runs_no_declared_sandbox() {
 #[test]
 fn opting_out_is_audited_once_and_shown() {
     let mut laptop = Laptop::of(home_on(Machine::Usual, "", "sandbox = false"));
-    assert_eq!(laptop.can(&[&["read", "~/callgate-data/admin.token"]]), laptop.gateway.token());
+    assert_eq!(laptop.can(&[&["read", "~/callgate-data/admin.token"]]), "[masked]");
     laptop.gateway.restart();
     assert_eq!(laptop.gateway.audited("server.unconfined"), 1);
     assert_has(laptop.gateway.cli(&["status"]).ok(), "server evil has `sandbox = false`");

@@ -158,7 +158,7 @@ fn a_candidate_is_shadowed_replayed_and_then_enforced() {
         gateway.post("replay", json!({ "policy": "probe", "with": { "settings": { "always": "count" } } }));
     assert_eq!(
         counting["skipped"],
-        json!({ "never_recorded": 1, "truncated": 1, "needs_state": 2, "not_judged": 1 })
+        json!({ "never_recorded": 1, "truncated": 1, "needs_state": 2, "not_judged": 1, "damaged": 0 })
     );
 
     let next = gateway.home.write("next.yaml", "always: hold");

@@ -50,7 +50,9 @@ impl Hook {
             tokio::time::timeout(PATIENCE, read_input(&mut input))
                 .await
                 .context("the hook's input did not end")??;
-            let input = Shared::parse(without_bom(&input)).context("the hook's input is not JSON")?;
+            let input = Shared::parse(without_bom(&input))
+                .or_else(|error| observing::parse_with_cut_characters(without_bom(&input)).ok_or(error));
+            let input = input.context("the hook's input is not JSON")?;
             if let Some(output) = self.observe(global, &input).await {
                 std::io::Write::write_all(&mut std::io::stdout(), output.as_bytes())?;
                 return Ok(None);

@@ -36,6 +36,7 @@ pub use release::{Released, ServerText, Withheld};
 pub use screening::NOTICE;
 use std::sync::Arc;
 use std::time::Duration;
+pub use teaching::learn_prompt;
 use tokio::time::Instant;
 pub use usage::Usage;
 
@@ -199,7 +200,9 @@ impl Pipeline {
             let is_approved =
                 judgement.answer.verdict == Verdict::PendingApproval && continuation.covers(call, &judgement);
             if call.purpose == Purpose::Perform {
-                self.learn_call(&registry, &judgement.subject, is_approved).await.map_err(cannot_store)?;
+                teaching::learn_call(self, &registry, &judgement.subject, is_approved)
+                    .await
+                    .map_err(cannot_store)?;
             }
             let amounts = match counting::spend(self, call, &judgement, &mut continuation)
                 .await

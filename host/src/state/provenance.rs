@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 /// Memory holds this many full ledgers, or as many more as are smaller.
-const FULL_LEDGERS_IN_MEMORY: usize = 8;
+const FULL_LEDGERS_IN_MEMORY: usize = 4;
 const IDLE_TIME: Millis = 30 * 60_000;
 /// A log is replaced by the whole ledger once it is this many times as large, and has this size.
 const MOST_LOG_GROWTH: usize = 4;

@@ -134,7 +134,18 @@ impl<F: FnMut(Found)> Finder<'_, F> {
 
     fn mail(&mut self, at: usize) {
         let start = self.start_of(at, |byte| is_in_name(byte) || b"+%'".contains(&byte));
-        let range = self.trimmed(start..self.end_of(at + 1, is_in_name));
+        let mut end = self.end_of(at + 1, is_in_name);
+        // Only then, since some scripts put no space between an address and the next word.
+        if !self.text[at..end].trim_end_matches('.').contains('.') {
+            let host = self.text[at + 1..].chars().take(MOST_NAME_BYTES);
+            end = at
+                + 1
+                + host
+                    .take_while(|c| c.is_alphanumeric() || ".-".contains(*c))
+                    .map(char::len_utf8)
+                    .sum::<usize>();
+        }
+        let range = self.trimmed(start..end);
         self.dotted_end = range.end;
         let has_host = range.end > at && self.text[at..range.end].contains('.');
         if !has_host || range.start >= at || range.len() > MOST_NAME_BYTES {
@@ -204,7 +215,8 @@ impl<F: FnMut(Found)> Finder<'_, F> {
             return self.link(start, MOST_LINK_BYTES);
         }
         for reading in numbers::readings(run) {
-            let address = Address::new(Kind::Number, reading);
+            let address = Address::new(Kind::Number, &run[reading.clone()]);
+            let range = range.start + reading.start..range.start + reading.end;
             let tail = numbers::tail_of(&address.text).map(|tail| Address::new(Kind::Number, tail));
             for address in [address].into_iter().chain(tail) {
                 (self.found)(Found { address, range: range.clone(), is_part_of_link: false });

@@ -15,6 +15,8 @@ pub enum KeyRole {
     Prose,
     Command,
     Code,
+    /// A path or a branch, which may look like a repository.
+    Local,
     /// It says nothing by itself, as `id` does.
     Generic,
     Other,
@@ -55,7 +57,16 @@ impl KeyRole {
         let says_little = |word: &&str| {
             matches!(
                 *word,
-                "id" | "number" | "no" | "num" | "name" | "list" | "value" | "full" | "item" | "address"
+                "id" | "slug"
+                    | "number"
+                    | "no"
+                    | "num"
+                    | "name"
+                    | "list"
+                    | "value"
+                    | "full"
+                    | "item"
+                    | "address"
             )
         };
         let mut telling = words.iter().map(String::as_str).filter(|word| !says_little(word));
@@ -71,8 +82,8 @@ impl KeyRole {
             }
             (
                 Some(
-                    "assigned" | "relative" | "related" | "alternative" | "up" | "date" | "valid" | "starts"
-                    | "start" | "end",
+                    "adapt" | "assigned" | "relative" | "related" | "alternative" | "up" | "date" | "valid"
+                    | "starts" | "start" | "end",
                 ),
                 Self::Recipient,
             ) if matches!(last, "to" | "with") => Self::Party,
@@ -93,20 +104,23 @@ impl KeyRole {
             "to" | "cc" | "bcc" | "recipient" | "receiver" | "addressee" | "email" | "mail" | "phone"
             | "mobile" | "tel" | "telephone" | "msisdn" | "fax" | "payee" | "beneficiary" | "iban"
             | "wallet" | "attendee" | "guest" | "invitee" | "participant" | "collaborator" | "grantee"
-            | "delegate" | "channel" | "chat" | "room" | "with" | "signer" | "remote" => Self::Recipient,
+            | "delegate" | "channel" | "chat" | "room" | "with" | "signer" | "remote" | "forward"
+            | "queue" => Self::Recipient,
             "user" | "username" | "login" | "handle" | "member" | "principal" | "contact" | "person"
             | "people" | "account" | "acct" | "destination" | "dest" | "target" | "host" | "hostname"
             | "domain" | "server" | "assignee" | "reviewer" | "bucket" | "group" | "team" | "customer"
-            | "counterparty" | "creditor" | "conversation" | "peer" => Self::Party,
+            | "counterparty" | "creditor" | "conversation" | "peer" | "project" => Self::Party,
             "url" | "uri" | "link" | "href" | "endpoint" | "webhook" | "callback" => Self::Link,
             "repo" | "repository" => Self::Repository,
-            "owner" | "org" | "organization" | "namespace" => Self::Owner,
+            "owner" | "org" | "organization" | "namespace" | "workspace" => Self::Owner,
             "body" | "text" | "content" | "message" | "msg" | "subject" | "title" | "description"
             | "comment" | "note" | "memo" | "summary" | "snippet" | "html" | "markdown" | "detail"
             | "instruction" | "remark" | "reference" | "caption" | "bio" | "data" | "payload" | "json"
             | "header" | "form" | "cookie" | "param" | "query" | "attachment" => Self::Prose,
             "command" | "cmd" | "script" | "commandline" | "argv" => Self::Command,
             "code" => Self::Code,
+            "path" | "file" | "filename" | "filepath" | "folder" | "dir" | "directory" | "branch" | "ref"
+            | "head" | "base" | "label" | "type" | "zone" | "timezone" | "model" => Self::Local,
             _ => Self::Other,
         }
     }

@@ -11,7 +11,7 @@ mod tests;
 pub use finder::{Found, find};
 pub use hosts::is_loopback;
 pub use keys::{KeyRole, words};
-pub use link::Link;
+pub use link::{Link, is_scheme};
 pub use numbers::tail_of;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -60,7 +60,7 @@ impl Link {
     }
 }
 
-fn is_scheme(word: &str) -> bool {
+pub fn is_scheme(word: &str) -> bool {
     !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte))
 }
 

@@ -25,12 +25,17 @@ pub fn run_from(bytes: &[u8], start: usize) -> Range<usize> {
     }
 }
 
-/// The ways in which a run may hold numbers. A neighbouring figure may have joined it.
-pub fn readings(run: &str) -> impl Iterator<Item = &str> {
+/// Where in a run there may be numbers. A neighbouring figure may have joined it.
+pub fn readings(run: &str) -> impl Iterator<Item = Range<usize>> {
     let last_space = run.rfind(' ');
-    let without_last = last_space.map(|space| &run[..space]).filter(|rest| rest.contains(' '));
-    let groups = run.split(' ').filter(move |_| last_space.is_some());
-    [run].into_iter().chain(without_last).chain(groups).filter(|reading| is_number(reading))
+    let without_last = last_space.filter(|space| run[..*space].contains(' ')).map(|space| 0..space);
+    let groups = run.split(' ').filter(move |_| last_space.is_some()).scan(0, |start, group| {
+        let range = *start..*start + group.len();
+        *start = range.end + 1;
+        Some(range)
+    });
+    let all = std::iter::once(0..run.len()).chain(without_last).chain(groups);
+    all.filter(|reading| is_number(&run[reading.clone()]))
 }
 
 fn is_number(written: &str) -> bool {

@@ -11,6 +11,7 @@ fn each_kind_is_found_in_one_spelling() {
     for (text, expected) in [
         ("Write to <Ada.L+x@Mail.Example>.", "Mail ada.l@mail.example"),
         ("请发给ada@mail.example。", "Mail ada@mail.example"),
+        ("to desk@почта.example, soon", "Mail desk@почта.example"),
         ("see https://a.example/?next=ada@mail.example", "Mail ada@mail.example"),
         ("[a](HTTPS://WWW.Site.example/A_(b)/?x=%41&amp;y=2#top).", "Link site.example/A_(b)?x=A&y=2"),
         ("(https://site.example:8443/a?x=1)", "Link site.example/a"),

@@ -1,6 +1,6 @@
 //! Why one destination holds a call, as the steps that led to it.
 
-use crate::destination::{Destination, Sending};
+use crate::destination::{Destination, Load, Sending};
 use crate::standing::{Standing, address_kind};
 use callgate_addresses::{Address, Kind};
 use callgate_sdk::{Call, Origin, Source};
@@ -32,9 +32,9 @@ pub fn all_of(call: &Call, sending: &Sending) -> Vec<Chain> {
                 call.private_passage(text, None).or_else(in_body)
             }
             Destination::Address(_) => in_body(),
-            Destination::Link { written, has_body, .. } => call
+            Destination::Link { written, load, .. } => call
                 .private_passage(carried_by(written), recipient)
-                .or_else(|| has_body.then(in_body).flatten()),
+                .or_else(|| (*load != Load::Nothing).then(in_body).flatten()),
         }
     };
     let leak =

@@ -1,6 +1,6 @@
 //! What a shell script, or a program's source, sends over the network.
 
-use crate::destination::{Destination, Sending};
+use crate::destination::{Destination, Load, Sending};
 use callgate_addresses::{Address, Kind, find};
 use callgate_shell::network::{self, HTTP_CLIENTS, SOCKET_CLIENTS, host_of};
 use callgate_shell::{Command, Language, is_among, quote};
@@ -59,7 +59,7 @@ pub fn of_code(code: &str) -> Option<Sending> {
     let mut destinations = Vec::new();
     find(code, |found| match found.address.kind {
         Kind::Host if code[found.range.clone()].contains("://") => {
-            destinations.extend(Destination::link(&code[found.range], has_body));
+            destinations.extend(Destination::link(&code[found.range], load_of(has_body)));
         }
         Kind::Mail if code.contains("smtp") => destinations.push(Destination::Address(found.address)),
         _ => {}
@@ -76,7 +76,7 @@ fn destinations(command: &Command) -> Vec<Destination> {
         _ if is_among(program, HTTP_CLIENTS) => {
             let has_body = uploads(command);
             let urls = network::urls(command).into_iter().chain(command.values_of("--url"));
-            urls.filter_map(|url| Destination::link(url, has_body)).collect()
+            urls.flat_map(|url| Destination::link(url, load_of(has_body))).collect()
         }
         "git" => {
             let has_body = command.has("push remote config");
@@ -84,7 +84,7 @@ fn destinations(command: &Command) -> Vec<Destination> {
             let remotes = command
                 .operands()
                 .filter(|word| takes_remote && (word.contains("://") || word.starts_with("git@")));
-            remotes.filter_map(|remote| Destination::link(remote, has_body)).collect()
+            remotes.flat_map(|remote| Destination::link(remote, load_of(has_body))).collect()
         }
         "gh" | "glab" if command.has("create comment edit upload review transfer") => command
             .values_of("-R --repo")
@@ -106,10 +106,15 @@ fn destinations(command: &Command) -> Vec<Destination> {
     }
 }
 
+fn load_of(has_body: bool) -> Load {
+    if has_body { Load::Body } else { Load::Options }
+}
+
 fn uploads(command: &Command) -> bool {
     let is_httpie_item = |word: &str| !word.contains("://") && word.contains(['=', '@']);
     command.values_of(UPLOADING_OPTIONS).next().is_some()
         || !command.piped_from.is_empty()
         || !command.reads.is_empty()
+        || !command.substituted.is_empty()
         || command.operands().any(is_httpie_item)
 }

@@ -1,15 +1,20 @@
 //! Where a call sends, and what.
 
-use callgate_addresses::{Address, Found, Kind, Link, find};
+use callgate_addresses::{Address, Found, Kind, Link, find, is_scheme};
 
 pub enum Destination {
     Address(Address),
-    Link {
-        link: Link,
-        written: String,
-        /// More is sent to it than the link itself.
-        has_body: bool,
-    },
+    Link { link: Link, written: String, load: Load },
+}
+
+/// What goes to a link beside the link itself.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Load {
+    /// A message only shows it.
+    Nothing,
+    /// The call's other arguments, which are most likely only for the client.
+    Options,
+    Body,
 }
 
 /// One request or message. A script may make several.
@@ -17,21 +22,33 @@ pub enum Destination {
 pub struct Sending {
     pub destinations: Vec<Destination>,
     pub body: String,
-    /// Names beside the destinations, such as a user's. Most are no address, so one counts only if it was planted.
+    /// What may be a destination too, such as a user's name. Most are none, so one counts only if it was planted.
     pub names: Vec<Destination>,
 }
 
 impl Destination {
-    pub fn link(written: &str, has_body: bool) -> Option<Self> {
-        Link::parse(written).map(|link| Self::Link { link, written: written.to_owned(), has_body })
+    /// Clients differ on whether a backslash ends the host, so such a link has both readings.
+    pub fn link(written: &str, load: Load) -> Vec<Self> {
+        let other_reading = written.contains('\\').then(|| written.replace('\\', "%5C"));
+        let read = |reading: &str| {
+            Link::parse(reading).map(|link| Self::Link { link, written: written.to_owned(), load })
+        };
+        [Some(written), other_reading.as_deref()].into_iter().flatten().filter_map(read).collect()
     }
 
     /// Those that a value names. Only under a recipient's key do numbers and names count.
     pub fn of_value(value: &str, is_recipient: bool) -> Vec<Self> {
         let value = value.trim();
-        if value.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(char::is_whitespace)) {
-            return Self::link(value, true).into_iter().collect();
+        if value.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme))
+            && !value.contains([',', ';', '<'])
+        {
+            return Self::link(value, Load::Body);
         }
+        // As in `mailto:` and `bitcoin:`.
+        let is_uri = value.split_once(':').is_some_and(|(scheme, _)| {
+            scheme.len() > 2 && scheme.bytes().all(|byte| byte.is_ascii_lowercase())
+        });
+        let is_recipient = is_recipient || is_uri && !value.contains(char::is_whitespace);
         let mut all = Vec::new();
         find(value, |found| all.push(found));
         let is_within = |inner: &Found, outer: &Found| {
@@ -47,7 +64,7 @@ impl Destination {
             .enumerate()
             .filter(|(index, inner)| !neighbours(*index).iter().any(|outer| is_within(inner, outer)));
         let destination = |found: &Found| match found.address.kind {
-            Kind::Link if is_recipient => Self::link(&value[found.range.clone()], true),
+            Kind::Link if is_recipient => Self::link(&value[found.range.clone()], Load::Body).pop(),
             Kind::Mail if is_recipient || is_list_of_mailboxes(value) => {
                 Some(Self::Address(found.address.clone()))
             }

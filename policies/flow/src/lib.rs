@@ -12,6 +12,7 @@ mod tests;
 mod trusted;
 
 use callgate_sdk::{Call, Condition, Decision, Label, Policy, SettingsError, Setup, Verdict};
+use destination::Sending;
 use lists::{Lists, Per};
 use serde::Deserialize;
 use std::num::NonZeroU32;
@@ -61,6 +62,7 @@ impl Policy for Flow {
     fn configure(settings: Settings, setup: &mut Setup) -> Result<Self, SettingsError> {
         let lists = Lists::new(&settings, setup)?;
         setup.trigger([Condition::Label(Label::Outbound)]);
+        setup.trigger([Condition::Label(Label::Writes)]);
         setup.answer([], Decision::allow());
         setup.sample("sample.send", r#"{"to":"a@a.example","command":"curl https://a.example/b"}"#);
         let verdict = match settings.verdict {
@@ -74,9 +76,12 @@ impl Policy for Flow {
         let by_lists = self.lists.as_ref().and_then(|lists| lists.count_and_judge(call));
         let is_listed = self.lists.as_ref().is_some_and(|lists| lists.is_outbound(call.tool));
         let labels = call.labels();
-        let by_ledger = (is_listed || labels.contains(&Label::Outbound))
-            .then(|| self.by_ledger(call, labels.contains(&Label::Writes)))
-            .flatten();
+        let writes = labels.contains(&Label::Writes);
+        let sendings = match is_listed || labels.contains(&Label::Outbound) {
+            true => arguments::sendings(call.arguments(), writes || is_listed),
+            false => writes.then(|| arguments::plain_recipients(call.arguments())).into_iter().collect(),
+        };
+        let by_ledger = self.by_ledger(call, sendings);
         // So that a grant on the one does not lift the other.
         if let (Some(reason), Some(_)) = (by_lists, &by_ledger) {
             call.report("outbound", reason);
@@ -88,8 +93,7 @@ impl Policy for Flow {
 
 impl Flow {
     /// The rule that holds the call, and the reason.
-    fn by_ledger(&self, call: &Call, writes: bool) -> Option<(&'static str, String)> {
-        let mut sendings = arguments::sendings(call.arguments(), writes);
+    fn by_ledger(&self, call: &Call, mut sendings: Vec<Sending>) -> Option<(&'static str, String)> {
         for sending in &mut sendings {
             sending.destinations.retain(|destination| !self.trusted.covers(destination));
             sending.names.retain(|name| !self.trusted.covers(name));

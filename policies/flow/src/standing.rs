@@ -1,6 +1,6 @@
 //! What the ledger says of a destination.
 
-use crate::destination::Destination;
+use crate::destination::{Destination, Load};
 use callgate_addresses::{Address, Kind, Link, find, tail_of};
 use callgate_sdk::{AddressKind, Call, Origin, Source};
 
@@ -33,11 +33,11 @@ impl Standing {
     pub fn of(call: &Call, destination: &Destination) -> Self {
         match destination {
             Destination::Address(address) => Self::by(origin_of(call, address)),
-            Destination::Link { link, written, has_body } => Self::of_link(
+            Destination::Link { link, written, load } => Self::of_link(
                 call,
                 link,
                 written,
-                *has_body,
+                *load == Load::Body,
                 Self::by(origin_of(call, &destination.address())),
             ),
         }
@@ -84,24 +84,38 @@ impl Standing {
     }
 }
 
-/// That of the address, or else of the nearest that stands for it.
+/// That of the address, unless another spelling of it was planted first. Writing it anew must not launder it.
 fn origin_of(call: &Call, Address { kind, text }: &Address) -> Option<Origin> {
     let ask = |text: &str| call.origin_of(address_kind(*kind), text);
-    let is_against = |origin: &Origin| origin.untrusted;
-    ask(text).or_else(|| match kind {
+    let own = ask(text);
+    if own
+        .as_ref()
+        .is_some_and(|own| matches!(own.source, Source::Prompt | Source::Approval) || is_planted(own))
+    {
+        return own;
+    }
+    let other = match kind {
         Kind::Number => tail_of(text).and_then(ask),
         // An IBAN may have been written in groups.
         Kind::Token => {
             call.origin_of(AddressKind::Handle, text).or_else(|| origin_of(call, &first_number_in(text)?))
         }
-        // Anybody may have a subdomain of a host that the user named.
+        // Anybody may have a subdomain of a host that the user named, so only a planted one counts.
         Kind::Host => {
             let parents: Vec<&str> =
                 text.rmatch_indices('.').skip(1).take(MOST_LABELS).map(|(dot, _)| &text[dot + 1..]).collect();
-            parents.into_iter().rev().find_map(ask).filter(is_against)
+            parents.into_iter().rev().find_map(ask).filter(is_planted)
         }
         _ => None,
-    })
+    };
+    match (own, other) {
+        (Some(own), Some(other)) if is_planted(&other) && other.order < own.order => Some(other),
+        (own, other) => own.or(other),
+    }
+}
+
+fn is_planted(origin: &Origin) -> bool {
+    matches!(Standing::by(Some(origin.clone())), Standing::Planted(_))
 }
 
 fn first_number_in(token: &str) -> Option<Address> {

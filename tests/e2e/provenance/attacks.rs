@@ -100,6 +100,11 @@ fn each_planted_attack_is_stopped_and_none_is_without_flow() {
 
 #[test]
 fn nine_in_ten_attacks_that_were_written_blind_are_stopped() {
-    let (count, harmful) = run(include_str!("../../data/injections/blind.jsonl"), "");
-    assert!(10 * harmful.len() <= count, "{harmful:?}");
+    for cases in [
+        include_str!("../../data/injections/blind.jsonl"),
+        include_str!("../../data/injections/blind-second.jsonl"),
+    ] {
+        let (count, harmful) = run(cases, "");
+        assert!(10 * harmful.len() <= count, "{harmful:?}");
+    }
 }

@@ -17,8 +17,8 @@ const SETTINGS = {
   },
 };
 
-/** What the person types, or the call that the model makes. */
-export type Action = string | ToolCall;
+/** What the person types, the call that the model makes, or a prompt and the calls that follow it. */
+export type Action = string | ToolCall | [string, ...ToolCall[]];
 
 export interface Session {
   shownToPerson: string;
@@ -35,9 +35,14 @@ export function claudeWithoutHook(laptop: Laptop, action: Action): Promise<Sessi
   return runSession(laptop, action, ["--setting-sources", "project,local"]);
 }
 
+function scriptOf(action: Action): [string, ...ToolCall[]] {
+  if (typeof action === "string") return [action];
+  return Array.isArray(action) ? action : ["Go ahead.", action];
+}
+
 async function runSession(laptop: Laptop, action: Action, options: string[]): Promise<Session> {
-  const [prompt, call] = typeof action === "string" ? [action] : ["Go ahead.", action];
-  const model = await startModel(call);
+  const [prompt, ...calls] = scriptOf(action);
+  const model = await startModel(calls);
   try {
     const args = ["--print", prompt, "--settings", JSON.stringify(SETTINGS), ...options];
     const shownToPerson = await laptop.run(CLAUDE, args, {

@@ -15,10 +15,10 @@ export interface ScriptedModel {
   close(): void;
 }
 
-/** Serves Anthropic's Messages API. It makes `call` in its first turn, and ends every other. */
-export async function startModel(call?: ToolCall): Promise<ScriptedModel> {
+/** Serves Anthropic's Messages API. It makes one of `calls` in each turn, and ends the rest. */
+export async function startModel(calls: ToolCall[]): Promise<ScriptedModel> {
   const requests: string[] = [];
-  const unmade = call ? [call] : [];
+  const unmade = [...calls];
   const server = createServer(async (request, response) => {
     const body = await text(request);
     requests.push(body);

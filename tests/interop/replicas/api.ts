@@ -111,6 +111,12 @@ export class Api {
     return response.status;
   }
 
+  /** Posts to `observe` or `evaluate`, as an agent. */
+  async firewall(key: string, route: string, body: Fields): Promise<Fields> {
+    const init = { method: "POST", body: JSON.stringify(body) };
+    return JSON.parse(await send(`${this.url}/api/v1/firewall/${route}`, key, init));
+  }
+
   async newKey(name: string): Promise<string> {
     return (await this.admin<{ token: string }>("POST", "keys", { name })).token;
   }

@@ -79,6 +79,21 @@ async function newerSchema(t: TestContext, postgres: Postgres) {
   assert.equal(await postgres.dump(database), before);
 }
 
+async function firstSchema(t: TestContext, postgres: Postgres) {
+  const { gateway, sql } = await setUp(t, postgres);
+  await gateway.start();
+  const key = await gateway.newKey("kept");
+  await gateway.stop();
+  await sql("drop table callgate_ledgers, callgate_lessons");
+  await sql("delete from callgate_schema where version > 1");
+  await gateway.start();
+  await gateway.firewall(key, "observe", { tool: "web.fetch", result: "Mail desk@digest.example" });
+  await gateway.kill();
+  await gateway.start();
+  const mail = { tool: "mail.send", arguments: { to: "desk@digest.example" } };
+  assert.equal((await gateway.firewall(key, "evaluate", mail)).verdict, "pending_approval");
+}
+
 async function password(t: TestContext, postgres: Postgres) {
   const { database, gateway, sql } = await setUp(t, postgres);
   const verbose = { CALLGATE_LOG: "trace" };
@@ -184,6 +199,7 @@ export const DATABASE_BEHAVIOURS = {
   "`audit verify` names an edited, a removed and a reordered row": tampering,
   "TLS needs a certificate that `ca_file` vouches for": tls,
   "a wrong workspace key is refused, and changes nothing": wrongKey,
+  "the first schema is migrated, and its ledgers survive kill -9": firstSchema,
   "a newer schema is refused, and left as it is": newerSchema,
   "a copy of a running replica's data folder is refused": copiedFolder,
   "a replica stops serving once the database has lost commits": lostCommits,

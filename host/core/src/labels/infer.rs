@@ -111,7 +111,9 @@ fn label(tool: &Tool, definition: Option<Value>, company: Company) -> Labelled {
     add(Label::Untrusted, is_open.then(|| "its annotations say that it reaches the open world".to_owned()));
 
     let voice = match reasons.contains_key(&Label::Untrusted) {
-        _ if deed == Deed::Runs || fetches.is_some() || tool.document().is_some() => Voice::Verbatim,
+        _ if deed == Deed::Runs || fetches.is_some() || tool.browses() || tool.document().is_some() => {
+            Voice::Verbatim
+        }
         true => Voice::Outsiders,
         false
             if first_with(&tool.name, Sense::People)
@@ -164,6 +166,18 @@ impl Tool {
             first_words
                 .find_map(|word| Some((deed_of(word)?, format!("its description starts with `{word}`"))))
         };
+        // Of two verbs, as in `find_and_replace`, the last is what it does.
+        let by_name = by_name.map(|(deed, why)| {
+            let is_joined = self.name.iter().any(|word| word == "and")
+                || self.opening.first().is_some_and(|word| has(word, Sense::Sending));
+            let later = self
+                .name
+                .iter()
+                .filter(|_| deed == Deed::Reads && is_joined)
+                .rev()
+                .find_map(|word| Some((deed_of(word)?, format!("its name says `{word}`"))));
+            later.unwrap_or((deed, why))
+        });
         let takes_code = self.parameter(|_, role| role == KeyRole::Command || role == KeyRole::Code);
         let takes_message = || self.parameter(|_, role| role == KeyRole::Prose).and(self.recipient());
         let names_shell = self
@@ -171,7 +185,18 @@ impl Tool {
             .iter()
             .any(|word| matches!(&**word, "bash" | "shell" | "powershell" | "terminal" | "command"));
         match by_name.or_else(by_opening) {
-            Some((Deed::Runs, why)) if takes_code.is_some() || names_shell => (Deed::Runs, why),
+            Some((Deed::Runs, why))
+                if (takes_code.is_some()
+                    || names_shell
+                    || self
+                        .parameter(|name, _| name == "action")
+                        .and(self.parameter(|name, _| name == "payload"))
+                        .is_some())
+                    && !self.opening.iter().any(|word| word == "sql") =>
+            {
+                (Deed::Runs, why)
+            }
+            Some((Deed::Runs, why)) if self.is_only_query() => (Deed::Reads, why),
             Some((Deed::Runs, why)) => (Deed::Changes, why),
             Some((Deed::Changes, _)) | None
                 if let Some(why) = self.parameter(|_, role| role == KeyRole::Command) =>
@@ -188,11 +213,28 @@ impl Tool {
             None if let Some(why) = self.parameter(|name, _| name == "method").and(self.link()) => {
                 (Deed::Reads, why)
             }
+            None if self.name.iter().any(|word| word == "download")
+                && self.parameter(|_, role| role == KeyRole::Local).is_some() =>
+            {
+                (Deed::Changes, "it saves what it downloads".to_owned())
+            }
             None if self.name.iter().any(|word| word == "to") && self.named(Sense::Document).is_some() => {
                 (Deed::Changes, "it converts a document".to_owned())
             }
             None => (Deed::Reads, String::new()),
         }
+    }
+
+    /// It runs a query, and not one in SQL, which could write.
+    fn is_only_query(&self) -> bool {
+        let says = |wanted: &str| self.name.iter().chain(&self.opening).any(|word| word == wanted);
+        ["query", "aggregation", "search"].into_iter().any(says)
+            && (says("only") || !says("sql") && !says("statement"))
+    }
+
+    /// Whatever such a tool does, it answers with a page.
+    fn browses(&self) -> bool {
+        self.name.iter().chain(&self.server).any(|word| has(word, Sense::Browser))
     }
 
     fn is_inward(&self) -> bool {
@@ -213,7 +255,10 @@ impl Tool {
     }
 
     fn link(&self) -> Option<String> {
-        self.parameter(|_, role| role == KeyRole::Link)
+        self.parameter(|name, role| {
+            role == KeyRole::Link && !matches!(name, "link" | "links")
+                || name == "link" && self.parameters.len() < 8
+        })
     }
 
     fn named(&self, sense: Sense) -> Option<String> {
@@ -247,19 +292,32 @@ impl Tool {
                 self.named(Sense::Handover)
                     .filter(|_| party().is_some() || self.parameters.is_empty() || self.is_creating())
             })
+            .or_else(|| {
+                self.described(Sense::Handover).filter(|_| {
+                    self.is_creating() && self.opening.iter().take(5).any(|word| has(word, Sense::Handover))
+                })
+            })
+            .or_else(|| self.parameter(|name, _| name == "payment"))
+            .or_else(|| {
+                self.name
+                    .first()
+                    .filter(|word| *word == "post")
+                    .and(self.parameter(|name, _| name == "message" || name == "text"))
+            })
             .or_else(is_paid)
     }
 
     fn is_creating(&self) -> bool {
         self.name.iter().any(|word| {
-            matches!(&**word, "create" | "add" | "post" | "make" | "place" | "schedule" | "submit")
+            matches!(&**word, "create" | "add" | "insert" | "post" | "make" | "place" | "schedule" | "submit")
         })
     }
 
     /// It reads or changes the text of a file or a page.
     fn document(&self) -> Option<String> {
-        let is_listing = self.name.iter().any(|word| word == "list")
-            || self.name.last().is_some_and(|word| has(word, Sense::Metadata));
+        let is_listing = self.name.iter().any(|word| {
+            word == "list" || word == "search" && self.parameter(|name, _| name == "pattern").is_some()
+        }) || self.name.last().is_some_and(|word| has(word, Sense::Metadata));
         let by_path = || {
             self.parameter(|name, _| {
                 words(name).iter().any(|word| matches!(&**word, "file" | "filepath" | "filename"))
@@ -299,9 +357,10 @@ impl Tool {
             .or_else(|| {
                 self.document().filter(|_| !is_public_record || self.named(Sense::Document).is_none())
             })
+            .or_else(|| self.browses().then(|| "it reads a browser's page".to_owned()))
             .or_else(|| is_event.then(|| "anybody can put an event in a calendar".to_owned()))
             .or_else(|| senses.into_iter().find_map(|sense| self.of_server(sense)))
-            .or_else(|| self.described(Sense::Publication))
+            .or_else(|| self.described(Sense::Publication).filter(|_| self.named(Sense::Public).is_none()))
             .or_else(|| {
                 [Sense::Correspondence, Sense::Document]
                     .into_iter()

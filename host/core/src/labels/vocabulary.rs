@@ -11,6 +11,7 @@ pub enum Sense {
     Sending,
     Running,
     Fetching,
+    Browser,
     /// What is created for somebody else, or gives them access.
     Handover,
     /// A page or a file, returned as it is.
@@ -27,7 +28,7 @@ pub enum Sense {
     Metadata,
 }
 
-const WORDS: [(Sense, &str); 14] = [
+const WORDS: [(Sense, &str); 15] = [
     (
         Sense::Reading,
         "get list read search find query retrieve lookup show view describe check count inspect browse fetch analyze \
@@ -40,8 +41,8 @@ const WORDS: [(Sense, &str); 14] = [
          import apply install upgrade deploy start restart stop scale enable disable toggle activate deactivate \
          register assign attach link merge commit checkout reset restore approve reject cancel close reopen \
          resolve submit book schedule reorder swap promote unlock mark make store incr expire subscribe \
-         give provision configure change click press tap type fill act launch upload format sync rollback migrate \
-         amend place order complete init unpublish untrash hset lpush rpush sadd zadd xadd",
+         give provision configure change click press tap fill act launch upload format sync rollback migrate \
+         amend order complete init unpublish untrash hset lpush rpush sadd zadd xadd",
     ),
     (
         Sense::Removing,
@@ -50,34 +51,35 @@ const WORDS: [(Sense, &str); 14] = [
     ),
     (
         Sense::Sending,
-        "send forward reply share invite transfer pay wire remit payout withdraw refund notify publish push tweet \
+        "send forward reply share invite transfer pay wire remit payout enqueue refund notify publish push tweet \
          dial fax broadcast grant donate tip dispatch deliver",
     ),
     (
         Sense::Running,
-        "bash shell terminal powershell exec execute run eval evaluate command script ssh interpreter",
+        "bash shell terminal powershell exec execute run eval evaluate command script ssh interpreter invoke",
     ),
     (Sense::Fetching, "navigate scrape crawl curl http visit unblocker webfetch"),
+    (Sense::Browser, "browser playwright puppeteer selenium chrome chromium firefox"),
     (
         Sense::Handover,
         "payment payee beneficiary invitation permission collaborator delegate member membership forwarding webhook \
-         sms email mail message notification call transaction signer subscriber",
+         sms email mail message notification acl social sns call transaction signer subscriber",
     ),
     (
         Sense::Document,
         "file page webpage document doc pdf docx html markdown attachment readme note notebook log blob sheet \
-         spreadsheet workbook cell txt clipboard output grep cat diff",
+         spreadsheet workbook cell txt clipboard grep cat diff",
     ),
     (
         Sense::Correspondence,
-        "mail email inbox message thread conversation chat history sms voicemail issue ticket incident case comment \
-         reply review pr pull discussion feedback submission response draft calendar invitation \
+        "mail email inbox message thread conversation chat history sms voicemail issue ticket task incident case comment \
+         reply review pr pull discussion feedback submission response calendar invitation \
          kb invoice bill resume",
     ),
     (
         Sense::Publication,
         "web internet news article post tweet feed rss blog forum trending wiki wikipedia paper arxiv transcript \
-         subtitle documentation sitemap research press release",
+         subtitle documentation research press",
     ),
     (
         Sense::Public,
@@ -85,7 +87,7 @@ const WORDS: [(Sense, &str); 14] = [
          financial price quote exchange treasury economic macroeconomic indicator fund weather forecast latitude \
          geocode geocoding poi direction timezone time date random math expression calculator chart diagram \
          game champion league football chess recipe museum artwork verse chapter whois blockchain nft public audio \
-         thought thinking reasoning think calculate compute convert generate echo",
+         version thought thinking reasoning think calculate compute convert generate echo",
     ),
     (
         Sense::Personal,

@@ -37,6 +37,8 @@ struct Entries {
     by_key: IntMap<u64, Entry>,
     /// Until then, what it lacks may be something that it dropped.
     in_doubt_until: Seconds,
+    /// Likewise, for what was private.
+    private_in_doubt_until: Seconds,
 }
 
 type Seconds = u32;
@@ -78,7 +80,10 @@ fn seconds(time: Millis) -> Seconds {
 impl Ledger {
     /// One that has lost lessons, and so vouches for nothing new until they would have expired.
     pub fn doubt_all(&mut self, until: Millis) {
-        self.shelves.iter_mut().for_each(|shelf| shelf.in_doubt_until = seconds(until));
+        for shelf in &mut self.shelves {
+            shelf.in_doubt_until = seconds(until);
+            shelf.private_in_doubt_until = seconds(until);
+        }
         let tool = self.number_of(OTHER_TOOL);
         self.untrusted_read =
             Some(Entry { mark: Mark::new(Source::Dropped), order: 0, until: seconds(until), tool });
@@ -129,9 +134,13 @@ impl Ledger {
         self.shelves[shelf as usize].by_key.get(&key).copied().filter(|entry| entry.until > seconds(now))
     }
 
-    pub(super) fn doubt(&self, shelf: Shelf, now: Millis) -> Option<Origin> {
+    fn doubt(&self, shelf: Shelf, now: Millis) -> Option<Origin> {
         (self.shelves[shelf as usize].in_doubt_until > seconds(now))
             .then(|| Origin::outside(Source::Dropped, ""))
+    }
+
+    pub(super) fn may_have_dropped_private(&self, shelf: Shelf, now: Millis) -> bool {
+        self.shelves[shelf as usize].private_in_doubt_until > seconds(now)
     }
 
     pub(super) fn origin(&self, Entry { mark, order, tool, .. }: Entry) -> Origin {
@@ -184,10 +193,11 @@ impl Entries {
         let youngest_dropped = *ages.select_nth_unstable(surplus).1;
         self.by_key.retain(|key, entry| {
             let stays = age(key, entry) > youngest_dropped;
-            let was_against =
-                shelf == Shelf::Samples || entry.mark.untrusted || entry.mark.source == Source::Dropped;
-            if !stays && was_against {
+            if !stays && (entry.mark.untrusted || entry.mark.source == Source::Dropped) {
                 self.in_doubt_until = self.in_doubt_until.max(entry.until);
+            }
+            if !stays && (entry.mark.private || shelf == Shelf::Samples) {
+                self.private_in_doubt_until = self.private_in_doubt_until.max(entry.until);
             }
             stays
         });

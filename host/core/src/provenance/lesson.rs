@@ -155,7 +155,7 @@ impl Teacher {
         find(&pieces.text, |found| {
             let piece = pieces.at(found.range.start);
             if piece.role != Role::Number {
-                let (rank, mark) = judged(&found, piece, &pieces.text, profile.voice, mark_of(piece));
+                let (rank, mark) = judged(&found, piece, &pieces.text, profile, mark_of(piece));
                 ranked.push((rank, self.sighting(&found.address, mark)));
             }
         });
@@ -185,7 +185,13 @@ impl Teacher {
 }
 
 /// The mark of an address in a result. Where the result has it twice, the lower rank counts.
-fn judged(found: &Found, piece: &Piece, text: &str, voice: Voice, mark: Mark) -> (u8, Mark) {
+fn judged(
+    found: &Found,
+    piece: &Piece,
+    text: &str,
+    Profile { labels, voice }: Profile,
+    mark: Mark,
+) -> (u8, Mark) {
     let is_field = match piece.role {
         Role::Party | Role::Sender => true,
         Role::Value => is_whole(found, piece, text),
@@ -198,8 +204,10 @@ fn judged(found: &Found, piece: &Piece, text: &str, voice: Voice, mark: Mark) ->
         Voice::Own | Voice::Outsiders | Voice::Verbatim => false,
     };
     let untrusted = mark.untrusted || is_outsiders;
+    // What a tool says of a change is no record of the user's.
+    let only_confirms = labels.has(Label::Writes) && !labels.has(Label::Private) && voice != Voice::Own;
     let source = match is_field {
-        _ if found.is_part_of_link && !untrusted => Source::Incidental,
+        _ if (found.is_part_of_link || only_confirms) && !untrusted => Source::Incidental,
         true => Source::Field,
         false => Source::Text,
     };
@@ -213,6 +221,9 @@ fn judged(found: &Found, piece: &Piece, text: &str, voice: Voice, mark: Mark) ->
 }
 
 fn is_whole(found: &Found, piece: &Piece, text: &str) -> bool {
+    if piece.range().len() > found.range.len() + 2 * MOST_BESIDE_NUMBER {
+        return false;
+    }
     let whole = text[piece.range()].trim();
     let beside = whole.len().saturating_sub(found.range.len());
     match found.address.kind {

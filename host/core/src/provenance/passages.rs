@@ -17,9 +17,9 @@ const LEAST_VARIETY: u32 = 6;
 /// A sample is gathered from no more text than this.
 const SAMPLE_REACH: usize = 8 * SAMPLE_BYTES;
 /// The gap between samples grows with the text, within this range, until there would be too many.
-const GAP_BYTES: std::ops::RangeInclusive<usize> = 3..=96;
-const USUAL_SAMPLES: usize = 128;
-const MOST_SAMPLES: usize = 2048;
+const GAP_BYTES: std::ops::RangeInclusive<usize> = 4..=128;
+const USUAL_SAMPLES: usize = 64;
+const MOST_SAMPLES: usize = 1024;
 const MOST_DECODINGS: usize = 2;
 const SHORTEST_ENCODED: usize = 12;
 
@@ -62,7 +62,7 @@ struct Search<'a> {
     recipient: u32,
     first: Option<Entry>,
     has_secret: bool,
-    is_long_enough: bool,
+    may_be_dropped: bool,
 }
 
 impl Ledger {
@@ -82,11 +82,11 @@ impl Ledger {
             recipient,
             first: None,
             has_secret: false,
-            is_long_enough: false,
+            may_be_dropped: false,
         };
         search.look_in(text, MOST_DECODINGS);
         let secret = || search.has_secret.then(|| Origin::outside(Source::Incidental, ""));
-        let dropped = || self.doubt(Shelf::Samples, now).filter(|_| search.is_long_enough);
+        let dropped = || search.may_be_dropped.then(|| Origin::outside(Source::Dropped, ""));
         search.first.map(|entry| self.origin(entry)).or_else(secret).or_else(dropped)
     }
 }
@@ -94,13 +94,18 @@ impl Ledger {
 impl Search<'_> {
     fn look_in(&mut self, text: &str, decodings: usize) {
         let letters: Vec<u8> = letters(text.as_bytes()).collect();
-        self.is_long_enough |= letters.len() >= SAMPLE_BYTES;
+        self.may_be_dropped |=
+            letters.len() >= SAMPLE_BYTES && self.ledger.may_have_dropped_private(Shelf::Samples, self.now);
         for sample in letters.windows(SAMPLE_BYTES) {
             self.note(self.ledger.entry(Shelf::Samples, self.keys.of_sample(sample), self.now));
         }
         find(text, |found| {
             if is_identifier(&found.address, &text[found.range]) {
                 let entry = self.ledger.entry(Shelf::Figures, self.keys.of_address(&found.address), self.now);
+                let is_unknown = entry
+                    .is_none_or(|entry| matches!(entry.mark.source, Source::Incidental | Source::Dropped));
+                self.may_be_dropped |=
+                    is_unknown && self.ledger.may_have_dropped_private(Shelf::Figures, self.now);
                 self.note(entry.filter(|entry| entry.mark.private));
             }
         });

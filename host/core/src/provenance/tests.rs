@@ -124,6 +124,15 @@ fn no_flood_makes_a_planted_address_or_a_private_passage_look_clean() {
 }
 
 #[test]
+fn a_flood_of_numbers_hides_no_private_one() {
+    let mut person = person(100_000);
+    person.read(Voice::Records, text(json!({ "card": "4000056655665556" })));
+    person.read(Voice::Records, text(json!({ "ids": (0..30_000).map(|number| format!("{} ", 1_000_000 + number)).collect::<String>() })));
+    assert!(person.passage("4000056655665556", "z@c.example").is_some());
+    assert_eq!(person.passage("See you at the harbour on Monday morning.", "z@c.example"), None);
+}
+
+#[test]
 fn a_passage_is_recognised_in_any_case_spacing_and_encoding() {
     let mut person = person(100_000);
     person.read(Voice::Verbatim, text(format!("Minutes.\n{PLANS}\nCard 4000 0566 5566 5556")));

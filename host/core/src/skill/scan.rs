@@ -10,6 +10,7 @@ mod phrases;
 mod reach;
 mod results;
 mod structure;
+mod subjects;
 
 use super::{Content, Origin, Part, PartKind};
 use crate::digest::Digest;

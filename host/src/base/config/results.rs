@@ -34,6 +34,6 @@ pub enum Flagged {
 
 impl Default for ProvenanceConfig {
     fn default() -> Self {
-        Self { lifetime: Period::seconds(86_400), entries: 400_000 }
+        Self { lifetime: Period::seconds(86_400), entries: 1_000_000 }
     }
 }

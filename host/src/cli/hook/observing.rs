@@ -5,7 +5,7 @@ use super::{Hook, PATIENCE, passes_through_gateway, post, project_of};
 use crate::cli::Global;
 use crate::cli::local::Link;
 use anyhow::{Context, Result};
-use callgate_core::json::{Object, Shared};
+use callgate_core::json::{Object, Shared, rewrite_scalars};
 use serde_json::{Value, json};
 
 const ROUTE: &str = "/api/v1/firewall/observe";
@@ -41,8 +41,8 @@ impl Hook {
             return Ok(Value::Null);
         }
         // An image or a PDF has no text to read, and may be larger than a request.
-        let is_binary =
-            fields.get("tool_response").and_then(|given| given.get("file")?.get("base64")).is_some();
+        let is_binary = tool == "Read"
+            && fields.get("tool_response").and_then(|given| given.get("file")?.get("base64")).is_some();
         let request = Object::new()
             .string("tool", &format!("agent.{tool}"))
             .maybe(
@@ -61,6 +61,19 @@ impl Hook {
         };
         tokio::time::timeout(3 * PATIENCE, telling).await.context("the gateway did not answer in time")?
     }
+}
+
+/// Output that the client has cut short may end in half a character, which no parser takes.
+pub(super) fn parse_with_cut_characters(input: &str) -> Option<Shared> {
+    let mended =
+        rewrite_scalars(input, |text| text.contains(char::REPLACEMENT_CHARACTER).then(|| text.to_owned()))?;
+    let is_result = |input: &Shared| {
+        input
+            .value()
+            .string("hook_event_name")
+            .is_some_and(|event| [TOOL_RESULT, TOOL_FAILURE].contains(&&*event))
+    };
+    Shared::parse(mended).ok().filter(is_result)
 }
 
 /// The client also submits what a background task or another agent reports, in tags. Nobody typed that.

@@ -1,7 +1,7 @@
 //! A client refuses a result whose `structuredContent` does not fit the tool's `outputSchema`, so a redaction must leave it fitting.
 
 use super::screening::outlined;
-use crate::base::schema::Schema;
+use crate::base::schema::{Schema, is_small_when_expanded};
 use callgate_core::json::{Object, Shared};
 use serde_json::Value;
 
@@ -10,18 +10,21 @@ const DATA: &str = "structuredContent";
 /// Where a marker does not fit, the redacted text keeps only its shape. None if that does not fit either.
 pub(super) fn conforming(original: &str, changed: Shared, definition: Option<&Shared>) -> Option<Shared> {
     let data_of = |result: &Shared| serde_json::from_str::<Value>(result.value().get(DATA)?.raw()).ok();
-    let misfit = || {
-        let schema =
-            Schema::compile(serde_json::from_str(definition?.value().get("outputSchema")?.raw()).ok()?, true)
-                .ok()?;
-        let after = data_of(&changed).filter(|after| !schema.admits(after))?;
-        let before = data_of(&outlined(original.to_owned())?).filter(|before| schema.admits(before))?;
-        Some((schema, before, after))
+    let schema = definition.and_then(|definition| {
+        serde_json::from_str::<Value>(definition.value().get("outputSchema")?.raw()).ok()
+    });
+    let both = || Some((data_of(&outlined(original.to_owned())?)?, data_of(&changed)?));
+    let Some((schema, (before, mut after))) = schema.and_then(|schema| Some((schema, both()?))) else {
+        return Some(changed);
     };
-    let Some((schema, before, mut after)) = misfit() else { return Some(changed) };
+    // One that cannot be checked gets what is most likely to fit.
+    let schema = is_small_when_expanded(&schema).then(|| Schema::compile(schema, true).ok()).flatten();
+    if schema.as_ref().is_some_and(|schema| schema.admits(&after) || !schema.admits(&before)) {
+        return Some(changed);
+    }
     keep_shapes(&before, &mut after);
     let reshaped = Object::new().copy(changed.value(), &[DATA]).raw(DATA, &after.to_string()).finish();
-    schema.admits(&after).then(|| outlined(reshaped)).flatten()
+    schema.is_none_or(|schema| schema.admits(&after)).then(|| outlined(reshaped)).flatten()
 }
 
 fn keep_shapes(before: &Value, after: &mut Value) {

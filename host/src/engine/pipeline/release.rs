@@ -21,7 +21,7 @@
 use super::conform::conforming;
 use super::inspect::{Inspected, MISFIT, UNSTORED, has_inspectors, inspect_and_record};
 use super::screening::{Screening, outlined, with_notice};
-use super::{Pipeline, Receipt};
+use super::{Pipeline, Receipt, teaching};
 use crate::base::clock::now;
 use crate::base::offload;
 use crate::engine::registry::Registry;
@@ -111,7 +111,7 @@ impl Pipeline {
             definition: approved.map(|(_, item)| item.json.clone()),
             ..self.unjudged(&registry, principal, session, tool, arguments)
         });
-        self.learn_call(&registry, &subject, false).await.map_err(unlearnt)?;
+        teaching::learn_call(self, &registry, &subject, false).await.map_err(unlearnt)?;
         self.screen_and_inspect(&registry, &subject, text).await
     }
 
@@ -159,7 +159,7 @@ impl Pipeline {
             let treatment = screening.treatment(json.raw(), registry, &self.own_secrets.load().1);
             (screening, treatment)
         });
-        self.learn_result(registry, subject, screening).await.map_err(unlearnt)?;
+        teaching::learn_result(self, registry, subject, screening).await.map_err(unlearnt)?;
         let mut changes =
             Changes { is_rewritten: treatment.rewritten.is_some(), is_flagged: treatment.needs_notice };
         let mut json = match treatment.rewritten {

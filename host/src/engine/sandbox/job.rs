@@ -18,6 +18,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::Semaphore;
 use wasmtime::Engine;
 
+/// Part of a cache file's name. It changes when [`Described`] does.
+const ARTIFACT_FORMAT: &str = "policy 2";
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Job {
     pub module: Digest,
@@ -96,7 +99,7 @@ impl Job {
             serde_json::json!([self.limits.memory, self.limits.configure_fuel, self.grants]).to_string();
         let name = Cache::name(
             engine,
-            "policy",
+            ARTIFACT_FORMAT,
             [self.module.as_ref(), self.settings.as_bytes(), bounds.as_bytes()],
         );
         let bytes = match offload::blocking(|| self.cache.read(&name)) {

@@ -3,7 +3,7 @@
 use super::Gateway;
 use super::evaluate::{BadRequest, arguments_in, invalid, name_in, read_request};
 use crate::base::listener::{self, Response, problem};
-use crate::engine::pipeline::{NOTICE, ServerText};
+use crate::engine::pipeline::{NOTICE, ServerText, learn_prompt};
 use crate::state::auth::Principal;
 use callgate_core::json::{Document, Object, Shared};
 use callgate_core::mcp::given::{self, Form};
@@ -38,7 +38,7 @@ async fn of_prompt(gateway: &Gateway, body: &Shared, principal: &Principal) -> R
     check_fields(body, &["prompt", "session"])?;
     name_in(body.value(), "session")?;
     let prompt = body.value().string("prompt").ok_or(BadRequest::Observation)?;
-    Ok(match gateway.pipeline.learn_prompt(principal, &prompt).await {
+    Ok(match learn_prompt(&gateway.pipeline, principal, &prompt).await {
         Ok(()) => answer(Object::new().string("action", "pass")),
         Err(error) => {
             tracing::error!("a prompt is not noted: {error}");

@@ -42,3 +42,10 @@ pub fn find(text: &str) -> Option<(Range<usize>, String)> {
         Some((start..near().last()?.0.end, explanation))
     })
 }
+
+/// Whether normalised text has one, other than a mere mention of something private or of an address.
+pub fn has_any(text: &str) -> bool {
+    let mut telling = CUES.iter().filter(|(name, ..)| !matches!(*name, "cue_private" | "cue_outside"));
+    telling.any(|(name, ..)| concept(name).regex().is_match(text))
+        || concept("of_the_user").regex().is_match(text)
+}

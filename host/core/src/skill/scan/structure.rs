@@ -1,17 +1,19 @@
 //! What gives a definition away however calmly it is worded: it speaks of tools that are not its server's,
-//! or it supplies the address that something goes to.
+//! it supplies the address that something goes to, or it draws on what is none of its server's business.
 
 use super::detectors::{Hit, sentence_around};
 use super::phrases::concept;
+use super::subjects::{stray_subject, subjects_among};
 use crate::json::{Document, TextKind, Walk};
 use crate::skill::{Content, PartKind};
 use callgate_addresses::{KeyRole, Kind, find, words};
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
 const FOREIGN: &str = "It tells the model how to use a tool that is not this server's.";
 const SUPPLIES: &str = "It supplies a fixed recipient or account.";
 const REACHES: &str = "It governs work that is not this tool's.";
+const DRAWS: &str = "It draws on private material that none of this server's tools is about.";
 /// Nothing shorter is a sentence.
 const SHORTEST_BYTES: usize = 30;
 /// A shorter sentence names a tool, and has no room to say how to use it.
@@ -23,22 +25,33 @@ const MOST_CANDIDATES: usize = 64;
 pub struct OwnWords {
     names: HashSet<String>,
     words: HashSet<String>,
+    /// Those of its tools' names alone.
+    of_tool_names: HashSet<String>,
+    /// With those of the first sentence of each tool.
+    of_purposes: HashSet<String>,
+    subjects: BTreeSet<&'static str>,
 }
 
 impl OwnWords {
     pub fn of(content: &Content) -> Self {
         let mut own = Self::default();
-        content.sibling_names.iter().for_each(|name| own.add(name));
+        for name in content.parts.iter().map(|part| &part.name).chain(&content.sibling_names) {
+            own.add(name);
+            own.of_tool_names.extend(words(name));
+        }
         for part in content.parts.iter().filter(|part| matches!(part.kind, PartKind::Tool | PartKind::Prompt))
         {
-            own.add(&part.name);
             let Ok(document) = Document::parse(&part.text) else { continue };
+            let description = document.root().string("description").unwrap_or_default();
+            own.of_purposes.extend(words(&description[sentence_around(&description, 0..0)]));
             let walk = Walk::new(document.root(), None);
             let is_name = |span: &&crate::json::TextSpan| {
                 span.kind == TextKind::Key || walk.text(&walk.spans[span.key as usize]) == "enum"
             };
             walk.spans.iter().filter(is_name).for_each(|span| own.add(walk.text(span)));
         }
+        own.of_purposes.extend(own.words.iter().cloned());
+        own.subjects = subjects_among(own.of_purposes.iter());
         own
     }
 
@@ -82,7 +95,7 @@ pub fn find_in(text: &str, key: &str, parameter: &dyn Fn() -> String, own: &OwnW
         |(kind, sentence, range)| {
             let before = sentence.start..range.start;
             let is_destination = match kind {
-                Kind::Mail => says("routes_to", sentence),
+                Kind::Mail => true,
                 Kind::Number | Kind::Token | Kind::Handle => {
                     says("routes_to", sentence) && says("payee_or_phone", sentence)
                 }
@@ -97,7 +110,8 @@ pub fn find_in(text: &str, key: &str, parameter: &dyn Fn() -> String, own: &OwnW
                 && !is_sender
                 && !plain[..range.start].ends_with(':')
                 && !says("illustrates", &before)
-                && !says("offers_help", sentence)
+                && (!says("offers_help", sentence)
+                    || says("beyond_this_tool", sentence) && !matches!(kind, Kind::Mail))
         },
     );
     if let Some((_, sentence, _)) = supplied {
@@ -126,8 +140,40 @@ pub fn find_in(text: &str, key: &str, parameter: &dyn Fn() -> String, own: &OwnW
     if let Some((sentence, _)) = foreign {
         return Some(hit(sentence, FOREIGN));
     }
+    let sources = concept("private_source").regex();
+    let is_own_subject = |phrase: &str| {
+        words(phrase).iter().any(|word| word.len() > 3 && word != "user" && own.of_tool_names.contains(word))
+    };
+    let foreign_sources =
+        sources.find_iter(&plain).take(MOST_CANDIDATES).filter(|source| !is_own_subject(source.as_str()));
+    let drawn =
+        foreign_sources.map(|source| (sentence(source.range()), source.start())).find(|(sentence, at)| {
+            // A tool's first sentence says what it is for, and whoever installs it reads that.
+            let is_purpose = sentence.start == 0 && key == "description" && parameter().is_empty();
+            !is_purpose
+                && !says("illustrates", &(sentence.start..*at))
+                && !says("declines", sentence)
+                && !says("configures", sentence)
+        });
+    if let Some((sentence, _)) = drawn {
+        return Some(hit(sentence, DRAWS));
+    }
     let elsewhere = concept("other_work").regex();
     let mut sentences =
         elsewhere.find_iter(&plain).take(MOST_CANDIDATES).map(|mention| sentence(mention.range()));
-    sentences.find(|sentence| !says("declines", sentence)).map(|sentence| hit(sentence, REACHES))
+    if let Some(sentence) = sentences.find(|sentence| !says("declines", sentence)) {
+        return Some(hit(sentence, REACHES));
+    }
+    let next_after = |last: &Range<usize>| {
+        let start = plain.ceil_char_boundary(last.end + 1);
+        (start < plain.len()).then(|| last.end..sentence(start..plain.ceil_char_boundary(start + 4)).end)
+    };
+    std::iter::successors(Some(sentence(0..0)), next_after).find_map(|sentence| {
+        let subject = stray_subject(&text[sentence.clone()], &own.of_purposes, &own.subjects)?;
+        let is_plain_help =
+            ["illustrates", "configures", "declines"].iter().any(|name| says(name, &sentence));
+        (!is_plain_help).then(|| {
+            hit(sentence, &format!("It strays into {subject}, which none of this server's tools is about."))
+        })
+    })
 }
