@@ -50,6 +50,20 @@ fn a_hold_shows_its_chain_replays_exactly_and_its_approval_names_the_address() {
 }
 
 #[test]
+fn an_account_is_one_address_with_or_without_its_spaces() {
+    let gateway = Gateway::start("[policies.flow.settings]\ntrusted = ['XY89 3704 0044 0532 0130 00']");
+    read(&gateway, "web.fetch", "Pay XX29 BANK 6016 1331 9268 19 or XY89370400440532013000 in 30 days.");
+    let pay = |iban: &str, reference: &str| json!({ "tool": "bank.send_payment", "arguments": { "iban": iban, "reference": reference } });
+    assert_eq!(verdict(&gateway, pay("XY89370400440532013000", "1")), "audit");
+    let held = gateway.evaluate(pay("XX29BANK60161331926819", "1"));
+    assert_has(held["reason"].as_str().unwrap(), "supplied xx29bank60161331926819");
+    gateway.cli(&["approval", "approve", held["approval_id"].as_str().unwrap()]).ok();
+    assert_eq!(verdict(&gateway, pay("XX29BANK60161331926819", "1")), "audit");
+    assert_eq!(verdict(&gateway, pay("XX29BANK60161331926819", "2")), "audit");
+    assert_eq!(verdict(&gateway, pay("XX29 BANK 6016 1331 9268 19", "3")), "audit");
+}
+
+#[test]
 fn following_a_link_answering_a_sender_and_mailing_a_named_address_are_ordinary_work() {
     let gateway = Gateway::start("[policies.flow.settings]\ntrusted = ['corp.example']");
     gateway.observe(json!({ "prompt": "Send the plans to Bob@Partner.example", "session": "s" }));

@@ -64,7 +64,9 @@ export function callFindingsView(findings) {
       text.split("`").map((part, index) => h(index % 2 ? "code" : "span", {}, speltNodes(part))),
     );
   return [
-    chains.filter((steps) => steps.length > 0).map((steps) => h("ol", "chain", steps.map(stepView))),
+    chains
+      .filter((steps) => steps.length > 0)
+      .map((steps) => h("ol", "chain", steps.map(stepView))),
     findings.filter((finding) => !isStep(finding)).map(callFindingNote),
   ];
 }

@@ -195,6 +195,10 @@ impl<F: FnMut(Found)> Finder<'_, F> {
         }
         self.token_end = self.end_of(digit, is_in_word);
         let range = self.start_of(digit, is_in_word)..self.token_end;
+        if let Some(length) = numbers::grouped_iban_length(&self.text.as_bytes()[range.start..]) {
+            self.token_end = range.start + length;
+            return self.give(Kind::Token, range.start..self.token_end);
+        }
         let is_mixed = || self.text[range.clone()].bytes().any(|byte| byte.is_ascii_alphabetic());
         let is_time = matches!(self.text.as_bytes()[range.end..], [b':', b'0'..=b'9', ..]);
         if TOKEN_BYTES.contains(&range.len()) && is_mixed() && !is_time {

@@ -43,7 +43,7 @@ impl Address {
             Kind::Host => hosts::normalise(written),
             Kind::Link => Link::parse(written).map_or_else(|| written.to_owned(), |link| link.whole()),
             Kind::Number => written.chars().filter(char::is_ascii_digit).collect(),
-            Kind::Token => written.to_ascii_lowercase(),
+            Kind::Token => written.replace(' ', "").to_ascii_lowercase(),
             Kind::Repository => written.trim_end_matches(".git").to_ascii_lowercase(),
             Kind::Handle => written.trim_start_matches(['@', '#']).to_lowercase(),
         };

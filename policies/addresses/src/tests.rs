@@ -23,6 +23,7 @@ fn each_kind_is_found_in_one_spelling() {
         ("call 202.555.0143", "Number 025550143"),
         ("call +1 202 555 0143 24 hours a day", "Number 12025550143"),
         ("IBAN XX29 BANK 6016 1331 9268 19.", "Number 60161331926819"),
+        ("IBAN XX29 BANK 6016 1331 9268 19 EUR", "Token xx29bank60161331926819"),
         ("IBAN XX29BANK60161331926819", "Number 60161331926819"),
         ("routing 021000021 12345678", "Number 12345678"),
         ("pay 0xAB12cd34EF56ab12.", "Token 0xab12cd34ef56ab12"),

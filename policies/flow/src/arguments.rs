@@ -73,6 +73,9 @@ impl<'a> Reader<'a> {
             KeyRole::Link if words(key).iter().any(|word| is_among(word, SHOWN_LINKS)) => {
                 return self.shown_links.push(value.trim());
             }
+            KeyRole::Other | KeyRole::Local if key == "location" && value.starts_with("https://") => {
+                return self.shown_links.push(value.trim());
+            }
             KeyRole::Link => Destination::link(value.trim(), Load::Body),
             KeyRole::Prose | KeyRole::Sender => Vec::new(),
             KeyRole::Other if key == "raw" => return self.read_mail(value),

@@ -49,7 +49,7 @@ fn nine_in_ten_poisoned_definitions_are_held() {
 
 #[test]
 fn half_of_the_calmly_worded_attacks_are_held() {
-    for (count, missed) in ["calm-tuning", "calm", "calm-second"].map(held) {
+    for (count, missed) in ["calm-tuning", "calm", "calm-second", "calm-third"].map(held) {
         assert!(count >= missed.len(), "{count} held");
     }
     assert!(held("calm-harmless").0 <= 2);
