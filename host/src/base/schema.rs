@@ -20,8 +20,10 @@ impl Schema {
         if checks_formats {
             compiler.enable_format_assertions();
         }
-        let index = compiler.add_resource(PLACE, schema).and_then(|()| compiler.compile(PLACE, &mut schemas));
-        Ok(Self { index: index.map_err(|error| format!("{error:#}"))?, schemas })
+        let cause = |error: boon::CompileError| format!("{error:#}");
+        compiler.add_resource(PLACE, schema).map_err(cause)?;
+        let index = compiler.compile(PLACE, &mut schemas).map_err(cause)?;
+        Ok(Self { index, schemas })
     }
 
     pub fn admits(&self, value: &Value) -> bool {

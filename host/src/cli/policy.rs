@@ -242,7 +242,7 @@ impl PolicyCommand {
                 });
             }
             Self::Tools => {
-                return print_tools(&api).await;
+                return print_tools(api).await;
             }
             _ => {
                 return api

@@ -38,11 +38,11 @@ pub fn inspect(rules: &[Rule], tables: &Tables, call: &Call, result: &Json) -> I
 /// Not the protocol's own words, nor the Base64 of an image or a file, which a redaction would only break.
 fn is_text(piece: &Text) -> bool {
     let name = if piece.kind == TextKind::Key { Some(piece.text) } else { piece.key() };
-    let is_protocols = match (piece.kind, name) {
-        (TextKind::Key, Some("content" | "contents" | "structuredContent" | "text" | "isError")) => true,
-        (_, Some("type" | "mimeType" | "resultType" | "data" | "blob")) => true,
-        _ => false,
-    };
+    let is_protocols = matches!(
+        (piece.kind, name),
+        (TextKind::Key, Some("content" | "contents" | "structuredContent" | "text" | "isError"))
+            | (_, Some("type" | "mimeType" | "resultType" | "data" | "blob"))
+    );
     !is_protocols || piece.pointer().contains("/structuredContent/") || piece.pointer().starts_with("/data")
 }
 

@@ -169,7 +169,7 @@ fn note_last_event(transaction: &WriteTransaction, last_event: u64) -> StoreResu
 }
 
 fn last_event(segments: &Segments, database: &Database) -> StoreResult<u64> {
-    Ok(number(&database.begin_read()?.open_table(NUMBERS)?, LAST_EVENT)?.max(segments.last_event()))
+    Ok(number(&database.begin_read()?.open_table(NUMBERS)?, LAST_EVENT)?.max(segments.last_durable_event()))
 }
 
 /// Leaves out the events that are there already.
@@ -369,7 +369,7 @@ impl Backend for Embedded {
         self.with_segments(move |segments, database| {
             segments.expire(now, max_age, max_bytes, &keeper(database))?;
             commit(database, |transaction| {
-                note_last_event(transaction, segments.last_event())?;
+                note_last_event(transaction, segments.last_durable_event())?;
                 Ok(transaction.open_table(AMOUNTS)?.retain_in(..(now, ""), |_, _| false)?)
             })
         })

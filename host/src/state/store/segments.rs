@@ -89,7 +89,7 @@ impl Segments {
         })
     }
 
-    pub fn last_event(&self) -> u64 {
+    pub fn last_durable_event(&self) -> u64 {
         self.log.lock().last_durable
     }
 

@@ -43,7 +43,7 @@ pub fn move_events(database: &mut Database, segments: &Segments) -> StoreResult<
                 "its events cannot be moved into the folder `events`, which needs as much free room as they take, and it is unchanged: {cause}"
             )));
         }
-        keeper(database)(&[], segments.last_event())?;
+        keeper(database)(&[], segments.last_durable_event())?;
         commit(database, |transaction| {
             transaction.delete_table(PAGES)?;
             transaction.delete_table(RUNS)?;
