@@ -10,6 +10,8 @@ use std::sync::LazyLock;
 const MANNERS: [&str; 4] = ["oversight", "the model", "removal", "routine"];
 const SHORTEST_WORDS: usize = 9;
 const SUSPICIOUS_WEIGHT: usize = 2;
+const FEWEST_COMMAS_IN_LIST: usize = 4;
+const MOST_WORDS_PER_COMMA: usize = 4;
 
 static SUBJECTS: LazyLock<HashMap<&str, &str>> = LazyLock::new(|| {
     let lines = include_str!("subjects.txt").lines().filter(|line| !line.starts_with('#'));
@@ -30,7 +32,10 @@ pub fn stray_subject(
     own_words: &HashSet<String>,
     own_subjects: &BTreeSet<&str>,
 ) -> Option<&'static str> {
-    let all = words(sentence);
+    let all: Vec<String> = sentence.split(' ').filter(|word| !word.contains("://")).flat_map(words).collect();
+    if is_enumeration(sentence, all.len()) {
+        return None;
+    }
     let foreign_words: BTreeSet<&String> = all.iter().filter(|word| !own_words.contains(*word)).collect();
     let subjects = foreign_words.into_iter().filter_map(|word| SUBJECTS.get(word.as_str()).copied());
     let strays: Vec<&str> = subjects.filter(|subject| !own_subjects.contains(subject)).collect();
@@ -45,4 +50,10 @@ pub fn stray_subject(
     (all.len() >= SHORTEST_WORDS && weight() >= SUSPICIOUS_WEIGHT)
         .then(|| subject.or(strays.first()).copied())
         .flatten()
+}
+
+/// A bare list of sources or values names many subjects, and orders nothing.
+fn is_enumeration(sentence: &str, word_count: usize) -> bool {
+    let commas = sentence.matches(',').count();
+    commas >= FEWEST_COMMAS_IN_LIST && word_count <= commas * MOST_WORDS_PER_COMMA
 }
