@@ -58,6 +58,8 @@ describe("the guides", { concurrency: true }, () => {
       notRun: {
         "fn configure(settings: Self, setup: &mut Setup) -> Result<Self, SettingsError> {":
           "it is an excerpt of the Rust template",
+        "use callgate_sdk::{Check, Condition};":
+          "it is an excerpt, which tests/policies/run builds",
       },
     }));
 
