@@ -74,7 +74,8 @@ pub fn large_result() -> String {
     let flagged: Vec<_> = callgate_core::skill::scan::flagged_in_result(&text).collect();
     let plain =
         flagged.iter().fold(text.clone(), |plain, (range, _)| plain.replace(&text[range.clone()], ""));
-    fitted(1 << 20, &plain)
+    // The load takes a reply that opens with these words for a refusal.
+    fitted(1 << 20, &plain.replace("firewall ", "gateway ").replace("unavailable", "away"))
 }
 
 /// The text of the files with this extension in a folder of the repository.
