@@ -277,7 +277,8 @@ impl Process {
     }
 
     pub fn resident_mib(&self) -> f64 {
-        self.status_mib("VmRSS:")
+        let members = if self.counts_family { process::family(self.pid()) } else { vec![self.pid()] };
+        members.into_iter().map(|member| process::status_number(member, "VmRSS:")).sum::<f64>() / 1024.0
     }
 
     /// The most that was resident since this was last asked.
