@@ -272,13 +272,17 @@ impl Process {
     }
 
     pub fn pin(&self, cores: &str) {
-        let pids = if self.counts_family { process::family(self.pid()) } else { vec![self.pid()] };
+        let pids = self.counted();
         pids.into_iter().for_each(|pid| pin(pid, cores));
     }
 
+    fn counted(&self) -> Vec<u32> {
+        if self.counts_family { process::family(self.pid()) } else { vec![self.pid()] }
+    }
+
     pub fn resident_mib(&self) -> f64 {
-        let members = if self.counts_family { process::family(self.pid()) } else { vec![self.pid()] };
-        members.into_iter().map(|member| process::status_number(member, "VmRSS:")).sum::<f64>() / 1024.0
+        self.counted().into_iter().map(|member| process::status_number(member, "VmRSS:")).sum::<f64>()
+            / 1024.0
     }
 
     /// The most that was resident since this was last asked.
