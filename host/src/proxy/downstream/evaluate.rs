@@ -32,13 +32,9 @@ pub(super) async fn evaluate(
         let folder = percent_encoding::percent_decode(encoded.as_bytes()).decode_utf8_lossy();
         Arc::from(Path::new(&*folder))
     });
-    let (body, _memory) = match read_request(gateway, &principal, request).await {
+    let (body, _leases) = match read_request(gateway, &principal, request).await {
         Ok(read) => read,
         Err(refusal) => return refusal,
-    };
-    let _in_flight = match gateway.pipeline.budgets.lease_call(&principal.name).await {
-        Ok(lease) => lease,
-        Err(refusal) => return problem(StatusCode::TOO_MANY_REQUESTS, refusal),
     };
     let mut call = match call_in(gateway, &body, principal, is_local) {
         Ok(call) => call,
@@ -75,16 +71,21 @@ pub(super) fn invalid(cause: &dyn std::fmt::Display) -> Response {
 }
 
 /// The body, and its share of the caller's memory.
+/// The body, and its leases on the caller's memory and calls in flight.
 pub(super) async fn read_request(
     gateway: &Gateway,
     principal: &Principal,
     request: hyper::Request<Incoming>,
 ) -> Result<(Shared, impl Sized + use<>), Response> {
-    body::read_json(gateway, &principal.name, false, request.into_body()).await.map_err(|error| match error {
+    let read = body::read_json(gateway, &principal.name, false, request.into_body()).await;
+    let (body, memory) = read.map_err(|error| match error {
         BodyError::Refused(refusal) => refusal.to_response(),
         BodyError::NotUtf8 => invalid(&"it is not UTF-8"),
         BodyError::NotJson(error, _) => invalid(&error),
-    })
+    })?;
+    let in_flight = gateway.pipeline.budgets.lease_call(&principal.name).await;
+    let in_flight = in_flight.map_err(|refusal| problem(StatusCode::TOO_MANY_REQUESTS, refusal))?;
+    Ok((body, (in_flight, memory)))
 }
 
 pub(super) fn name_in(fields: Value, key: &'static str) -> Result<Option<Arc<str>>, BadRequest> {

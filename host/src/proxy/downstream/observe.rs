@@ -19,13 +19,9 @@ pub(super) async fn observe(
     request: hyper::Request<Incoming>,
     principal: Arc<Principal>,
 ) -> Response {
-    let (body, _memory) = match read_request(gateway, &principal, request).await {
+    let (body, _leases) = match read_request(gateway, &principal, request).await {
         Ok(read) => read,
         Err(refusal) => return refusal,
-    };
-    let _in_flight = match gateway.pipeline.budgets.lease_call(&principal.name).await {
-        Ok(lease) => lease,
-        Err(refusal) => return problem(StatusCode::TOO_MANY_REQUESTS, refusal),
     };
     let observed = match body.value().get("prompt") {
         Some(_) => of_prompt(gateway, &body, &principal).await,
